@@ -1,0 +1,1 @@
+"""The mathematics of two-server computation. Loads neither torch nor MPI."""

@@ -1,0 +1,1 @@
+"""Two-server secure computation, and the private federated learning built on it."""

@@ -1,0 +1,33 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def mpirun():
+    """Run `python ARGS...` as real MPI ranks and return the finished process."""
+
+    def run(ranks, *args, timeout=120, env=None, cwd=None):
+        command = [Path(sys.executable).with_name("mpiexec"), "-n", ranks, sys.executable, *args]
+        with subprocess.Popen(
+            [str(part) for part in command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            env={**os.environ, "OMP_NUM_THREADS": "1", **(env or {})},
+            cwd=cwd,
+            start_new_session=True,
+        ) as job:
+            try:
+                out, err = job.communicate(timeout=timeout)
+            except subprocess.TimeoutExpired:
+                os.killpg(job.pid, signal.SIGTERM)
+                raise
+        return subprocess.CompletedProcess(command, job.returncode, out, err)
+
+    return run
