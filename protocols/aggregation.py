@@ -1,0 +1,229 @@
+"""The weighted mean of clients' arrays, of which the servers learn nothing else.
+
+1. A client encodes its weight times its array, and subtracts the expansion of a fresh seed.
+2. It sends the seed to server 0 and the masked vector to server 1. Each adds up what it gets.
+3. Each server adds Gaussian noise to its sum, and they open the total: one word a value.
+
+Real entries use the narrowest ring that holds the sum at the wanted resolution. The weight, and
+integer entries such as BatchNorm's counters, travel beside them in a 64-bit ring.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from secfl.protocols.channel import Bytes, Slot, packed_size, unpack
+from secfl.protocols.cost import Cost
+from secfl.protocols.errors import QuorumError, RangeError
+from secfl.protocols.generator import NORMAL_LIMIT, Generator, new_seed
+from secfl.protocols.layout import Layout, flatten, places
+from secfl.protocols.party import Party
+from secfl.protocols.plain import check_within
+from secfl.protocols.ring import Array, Ring, Word, count_spans, spans, to_signed, word_for
+
+INTEGER_BOUND = 2**31
+_FLOAT_ERROR = 2.0**-50
+
+
+class Lane(NamedTuple):
+    """A ring, and how many of its units stand for 1."""
+
+    word: Word
+    scale: float
+
+
+@dataclass(frozen=True)
+class MeanPlan:
+    """The public terms of a secure mean. Clients and servers must hold the same plan."""
+
+    #: No real value is larger in magnitude. A client that has one raises `RangeError`.
+    bound: float
+    #: The most clients that take part.
+    clients: int
+    max_weight: float = 1.0
+    #: The lowest average weight at which the mean must meet its resolution: by default 1, or
+    #: `max_weight` if that is less. A good estimate may allow the narrower ring.
+    mean_weight: float | None = None
+    #: The largest error that rounding may put into the mean.
+    resolution: float = 1e-6
+    #: The standard deviation of the noise that each server adds to the weighted sum.
+    noise: float = 0.0
+    #: The fewest clients whose mean is opened. With two, each could work out the other's array.
+    quorum: int = 3
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name == "mean_weight" and value is None:
+                continue
+            if not (0 <= value < math.inf if name == "noise" else 0 < value < math.inf):
+                raise RangeError(f"{name} must be positive and finite, not {value}")
+            kind = int if name in ("clients", "quorum") else float
+            object.__setattr__(self, name, kind(value))  # so that equal plans look equal
+        if self.clients < self.quorum:
+            raise QuorumError(
+                f"a mean of {self.clients} clients is below the quorum of {self.quorum}, so it "
+                "would say too much about each. Lower quorum if that is acceptable."
+            )
+        self.real_lane  # noqa: B018 - refuse an impossible plan now
+
+    @cached_property
+    def real_lane(self) -> Lane:
+        weight = self.mean_weight or min(1.0, self.max_weight)
+        for bits in (32, 64):
+            lane = self._lane(bits, self.bound)
+            if (error := self.error(lane, weight)) <= self.resolution:
+                return lane
+        raise RangeError(
+            f"with this bound and these weights a mean may err by {error:.2g}, more than the "
+            f"resolution of {self.resolution:g}. Tighten them, or ask for a coarser resolution."
+        )
+
+    @cached_property
+    def integer_lane(self) -> Lane:
+        return self._lane(64, INTEGER_BOUND)
+
+    def error(self, lane: Lane, mean_weight: float) -> float:
+        """Half a unit from each client, and floating point's part."""
+        weight_error = 0.5 / (self.integer_lane.scale * INTEGER_BOUND * mean_weight)
+        return 0.5 / (lane.scale * mean_weight) + self.bound * (weight_error + _FLOAT_ERROR)
+
+    def _lane(self, bits: int, bound: float) -> Lane:
+        room = 2.0 ** (bits - 1) * (1 - 2.0**-20) - self.clients - 2  # less what rounding adds
+        reach = self.clients * self.max_weight * bound + 2 * NORMAL_LIMIT * self.noise
+        return Lane(word_for(bits), max(room, 1) / reach)
+
+
+class Upload(NamedTuple):
+    """A client's array in shares: the seed is server 0's, and the masked vector server 1's."""
+
+    layout: Layout
+    seed: bytes
+    masked: memoryview
+
+
+class Mean(NamedTuple):
+    #: An array of float64, or a dict of arrays of the clients' types; integers are rounded.
+    value: Any
+    #: The total weight, which the servers also learn.
+    weight: float
+    #: The most by which rounding moved a real value, before it was cast to its type.
+    error: float
+    clients: tuple[int, ...] = ()
+    left_out: tuple[int, ...] = ()
+
+
+def mask_update(values: Any, plan: MeanPlan, weight: float = 1.0) -> Upload:
+    """Step 1, for an array or a mapping of arrays. Nothing is ever clipped."""
+    if not 0 < weight <= plan.max_weight:
+        raise RangeError(f"a weight must be positive and at most max_weight={plan.max_weight:g}")
+    layout, arrays = flatten(values)
+    seed = new_seed()
+    message = _expand(seed, layout, plan)
+    reals, integers = unpack(message, _slots(layout, plan))
+    weight = float(weight)
+    _mask(integers[-1:], np.array([INTEGER_BOUND]), weight * plan.integer_lane.scale)
+    for real, words, lane, bound in (
+        (True, reals, plan.real_lane, plan.bound),
+        (False, integers, plan.integer_lane, INTEGER_BOUND),
+    ):
+        for position, place in places(layout, real):
+            flat, out = arrays[position].reshape(-1), words[place]
+            for span in spans(flat.size, 1 << 16):
+                check_within(flat[span], -bound, bound, str(layout[position]))
+                _mask(out[span], flat[span], weight * lane.scale)
+    return Upload(layout, seed, message.data)
+
+
+class RunningSum:
+    """One server's share of the sum so far. Its size does not depend on the number of clients."""
+
+    def __init__(self, layout: Layout, plan: MeanPlan) -> None:
+        self.layout, self.plan, self.count = layout, plan, 0
+        self._slots = _slots(layout, plan)
+        self._sums = [np.zeros(*slot) for slot in self._slots]
+
+    def add_seed(self, seed: bytes) -> None:
+        self.add_masked(_expand(seed, self.layout, self.plan))
+
+    def add_masked(self, masked: Bytes | Array) -> None:
+        if self.count == self.plan.clients:
+            raise RangeError(f"the plan leaves room for only {self.plan.clients} clients")
+        for total, words in zip(self._sums, unpack(masked, self._slots), strict=True):
+            total += words
+        self.count += 1
+
+    def open(self, party: Party) -> Mean:
+        """Step 3. It uses the sum up."""
+        plan = self.plan
+        check_quorum(self.count, plan)
+        reals, integers = self._sums
+        self._sums = []
+        if plan.noise:
+            _add_noise(reals, plan.noise * plan.real_lane.scale)
+            _add_noise(integers[:-1], plan.noise * plan.integer_lane.scale)
+        reals, integers = (
+            to_signed(party.open_large(w), 8 * w.itemsize) for w in (reals, integers)
+        )
+
+        weight = integers[-1].item() / (plan.integer_lane.scale * INTEGER_BOUND)
+        error = plan.error(plan.real_lane, weight / self.count) if weight else math.inf
+        if error > plan.resolution * (1 + 1e-6):
+            raise RangeError(
+                f"the weights average {weight / self.count:.3g}, too little for a resolution of "
+                f"{plan.resolution:g}. Lower the plan's mean_weight."
+            )
+        arrays: dict[int, Array] = {}
+        for position, place in places(self.layout, real=True):
+            arrays[position] = reals[place] * (1 / (plan.real_lane.scale * weight))
+        for position, place in places(self.layout, real=False):
+            arrays[position] = np.rint(integers[place] / (plan.integer_lane.scale * weight))
+        named = {
+            entry.name: arrays[position].astype(entry.dtype, copy=False).reshape(entry.shape)
+            for position, entry in enumerate(self.layout)
+        }
+        return Mean(named.get(None, named), weight, error)
+
+
+def check_quorum(count: int, plan: MeanPlan) -> None:
+    if count < plan.quorum:
+        raise QuorumError(
+            f"only {count} clients took part, fewer than the quorum of {plan.quorum}, "
+            "so their mean was not opened"
+        )
+
+
+def open_cost(party: Party, layout: Layout, plan: MeanPlan) -> Cost:
+    slots = _slots(layout, plan)
+    rounds = sum(count_spans(slot.shape[0], 4 * party.block) for slot in slots)
+    return Cost(rounds, packed_size(slots), packed_size(slots))
+
+
+def _slots(layout: Layout, plan: MeanPlan) -> list[Slot]:
+    """The real entries; then the integer ones, and last the weight."""
+    reals = sum(entry.size for entry in layout if entry.is_real)
+    integers = sum(entry.size for entry in layout) - reals
+    return [Slot((reals,), plan.real_lane.word), Slot((integers + 1,), plan.integer_lane.word)]
+
+
+def _expand(seed: bytes, layout: Layout, plan: MeanPlan) -> Ring:
+    return Generator(seed).stream(0, packed_size(_slots(layout, plan)))
+
+
+def _mask(words: Ring, values: Array, scale: float) -> None:
+    """Turn a mask into the values less that mask."""
+    np.subtract(_encode(values, scale, words.dtype), words, out=words)
+
+
+def _add_noise(words: Ring, deviation: float) -> None:
+    """The noise is rounded to the ring's grid before it meets the data."""
+    generator = Generator()
+    for span in spans(words.size):
+        words[span] += _encode(generator.normal(span.stop - span.start), deviation, words.dtype)
+
+
+def _encode(values: Array, scale: float, word: Word) -> Ring:
+    units = np.multiply(values, scale, dtype=np.float64)
+    return np.rint(units, out=units).astype(f"i{word.itemsize}").view(word)

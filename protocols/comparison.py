@@ -1,0 +1,103 @@
+"""The sign of shared ring elements, on only as many bits as they need.
+
+After Catrina and de Hoogh, "Improved primitives for secure multiparty integer computation",
+SCN 2010, with the bits shared by exclusive or and sliced into words.
+"""
+
+import numpy as np
+
+from secfl.protocols.bits import from_plane
+from secfl.protocols.correlations import ComparisonMask
+from secfl.protocols.cost import Cost
+from secfl.protocols.party import Party
+from secfl.protocols.ring import Ring, count_spans, word_for
+
+
+def is_negative(party: Party, x: Ring, bits: int) -> Ring:
+    """Shares of 1 where x < 0 and of 0 elsewhere, for -2^(bits-1) <= x < 2^(bits-1).
+
+    All that is opened is masked, and uniform.
+
+    1. Open c = x + r in the narrowest word that holds x.
+    2. Since x = c - r, its sign is sign(c) ^ sign(r) ^ borrow, where the borrow says whether
+       c < r on the bits below the sign. A tree of AND gates finds it.
+    3. Open that sign masked by a bit t, and turn the ring shares of t into those of the sign.
+    """
+    kind = _kind(party, bits)
+    words = count_spans(x.size, kind.width)
+    narrow = np.zeros(words * kind.width, word_for(kind.bits))
+    narrow[: x.size] = x.ravel()
+    if kind.bits > party.bits:  # bits above the ring's carry no meaning: push them out
+        narrow <<= kind.bits - party.bits
+    out = np.empty(narrow.size, party.word)
+    for span, material in party.source.deal(kind, words, _words_a_round(party, kind)):
+        r, gates, t, r_planes, r_pairs, gate_products, t_in_ring = material
+        values = slice(span.start * kind.width, span.stop * kind.width)
+
+        (c,) = party.open(narrow[values].reshape(r.shape) + r)
+        c_planes = kind.planes(c)
+
+        borrow = _borrow(party, _pair_up(party, c_planes, r_planes, r_pairs), gates, gate_products)
+        sign = borrow ^ r_planes[0] ^ _public(party, c_planes[0])
+
+        flipped = from_plane(party.open_bits(sign ^ t), party.word)
+        result = out[values].reshape(r.shape)
+        np.subtract(party.one, t_in_ring + t_in_ring, out=result)
+        result *= flipped
+        result += t_in_ring
+    return out[: x.size].reshape(x.shape)
+
+
+def is_negative_cost(party: Party, size: int, bits: int) -> Cost:
+    kind = _kind(party, bits)
+    words, word_bytes = count_spans(size, kind.width), kind.width // 8
+    gates = kind.bits // 2 - 1
+    rounds = (2 + gates.bit_length()) * count_spans(words, _words_a_round(party, kind))
+    sent = words * word_bytes * (kind.width + 3 * gates + 1)
+    dealt = words * (
+        word_bytes * (3 * kind.bits // 2 + 2 * gates) + kind.width * party.word.itemsize
+    )
+    return Cost(rounds, sent, sent, dealt)
+
+
+def _pair_up(party: Party, c: Ring, r: Ring, r_pairs: Ring) -> Ring:
+    """For each two neighbouring bits, shares of "c < r" and of "c = r" on them.
+
+    c is public and the dealer supplied the AND of r's two bits, so this takes no round.
+    """
+    zero_low, zero_high = ~c[0::2], ~c[1::2]
+    zero_low[0] = 0  # the sign's plane, which here only fills the lowest pair, never borrows
+    r_low, r_high = r[0::2], r[1::2]
+    high_equal_and_r_low = (zero_high & r_low) ^ r_pairs
+    less = (zero_high & r_high) ^ (zero_low & high_equal_and_r_low)
+    equal = high_equal_and_r_low ^ (zero_low & r_high) ^ _public(party, zero_high & zero_low)
+    return np.array([less, equal])
+
+
+def _borrow(party: Party, runs: Ring, gates: Ring, products: Ring) -> Ring:
+    """Join neighbouring runs of bits until one is left, a round for each level.
+
+    less = less_high ^ (equal_high & less_low), and equal = equal_high & equal_low.
+    """
+    while count := runs.shape[1] // 2:
+        low, high = runs[:, 0 : 2 * count : 2], runs[:, 1 : 2 * count : 2]
+        masks, gates = gates[:, :count], gates[:, count:]
+        opened = party.open_bits(np.concatenate([high[1:], low]) ^ masks)
+        joined = (opened[0] & low) ^ (masks[0] & opened[1:]) ^ products[:, :count]
+        joined[0] ^= high[0]
+        runs, products = np.concatenate([joined, runs[:, 2 * count :]], 1), products[:, count:]
+    return np.asarray(runs[0, 0])
+
+
+def _public(party: Party, plane: Ring) -> Ring | int:
+    """A share of public bits."""
+    return plane if party.index == 0 else 0
+
+
+def _kind(party: Party, bits: int) -> ComparisonMask:
+    """Widths are whole bytes, so that the pool holds few kinds."""
+    return ComparisonMask(party.bits, 8 * count_spans(bits, 8))
+
+
+def _words_a_round(party: Party, kind: ComparisonMask) -> int:
+    return 4 * party.block // kind.width

@@ -1,0 +1,58 @@
+"""Cryptographic randomness: the AES-128-CTR keystream under a key from the operating system."""
+
+import math
+import secrets
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from secfl.protocols.ring import Array, Ring, Shape, Word, spans
+
+SEED_BYTES = 16
+
+#: No sample of `Generator.normal` is larger, since its uniform variates are at least 2^-64.
+NORMAL_LIMIT = 9.5
+
+_TAG_BYTES = 16
+_ZEROS = memoryview(bytes(1 << 18))
+
+
+def new_seed() -> bytes:
+    return secrets.token_bytes(SEED_BYTES)
+
+
+class Generator:
+    """Numbered streams of random bytes. Whoever holds the seed can expand any of them again."""
+
+    def __init__(self, seed: bytes | None = None) -> None:
+        # GCM encrypts with counter mode, and OpenSSL's GCM runs up to twice as fast as its CTR.
+        # So the keystream is read off as the encryption of zeros, and the tags are discarded.
+        self._cipher = AESGCM(new_seed() if seed is None else seed)
+        self._used = 0
+
+    def stream(self, number: int, size: int) -> Ring:
+        """The first `size` bytes of stream `number`."""
+        out = np.empty(size + _TAG_BYTES, np.uint8)
+        view = out.data
+        for piece, span in enumerate(spans(size, len(_ZEROS))):
+            nonce = (number << 32 | piece).to_bytes(12)
+            zeros = _ZEROS[: span.stop - span.start]
+            self._cipher.encrypt_into(nonce, zeros, None, view[span.start : span.stop + _TAG_BYTES])
+        return out[:size]
+
+    def words(self, shape: Shape, word: Word) -> Ring:
+        """Uniform words from the next stream that this object has not yet drawn from."""
+        self._used += 1
+        return self.stream(self._used, math.prod(shape) * word.itemsize).view(word).reshape(shape)
+
+    def normal(self, shape: int | Shape) -> Array:
+        """Standard normal samples (Box and Muller, 1958)."""
+        out = np.empty(shape)
+        flat = out.reshape(-1)
+        for span in spans(flat.size):
+            size = span.stop - span.start
+            uniform = (self.words((2, (size + 1) // 2), np.dtype(np.uint64)) + 1.0) * 2.0**-64
+            radius = np.sqrt(-2 * np.log(uniform[0]))
+            angle = 2 * np.pi * uniform[1]
+            flat[span] = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:size]
+        return out

@@ -1,0 +1,44 @@
+"""Matrix products of ring elements, for which there is no BLAS."""
+
+import numpy as np
+
+from secfl.protocols.jit import compiled
+from secfl.protocols.ring import Ring
+
+_WORTH_COMPILING = 1 << 19  # multiplications
+_ROWS_IN_CACHE = 64
+
+
+def ring_matmul(a: Ring, b: Ring) -> Ring:
+    """a @ b for matrices, or stacks of them. Fastest when b is a transposed view."""
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    if min(m, n) == 1 or m * k * n < _WORTH_COMPILING:
+        return np.asarray(np.einsum("...ik,...kj->...ij", a, b))
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    rows = np.broadcast_to(np.ascontiguousarray(a), (*batch, m, k))
+    columns = np.broadcast_to(np.ascontiguousarray(b.mT), (*batch, n, k))
+    out = np.empty((*batch, m, n), a.dtype)
+    for index in np.ndindex(batch):
+        _inner_products(out[index], rows[index], columns[index])
+    return out
+
+
+@compiled
+def _inner_products(out: Ring, rows: Ring, columns: Ring) -> None:
+    """Each 4 × 2 tile of the result is summed in registers. At an edge, a row is done twice."""
+    m, n = out.shape
+    for first in range(0, n, _ROWS_IN_CACHE):
+        for i0 in range(0, m, 4):
+            i1, i2, i3 = min(i0 + 1, m - 1), min(i0 + 2, m - 1), min(i0 + 3, m - 1)
+            a0, a1, a2, a3 = rows[i0], rows[i1], rows[i2], rows[i3]
+            for j0 in range(first, min(first + _ROWS_IN_CACHE, n), 2):
+                j1 = min(j0 + 1, n - 1)
+                b0, b1 = columns[j0], columns[j1]
+                s00 = s01 = s10 = s11 = s20 = s21 = s30 = s31 = out.dtype.type(0)
+                for t in range(len(b0)):
+                    s00, s01 = s00 + a0[t] * b0[t], s01 + a0[t] * b1[t]
+                    s10, s11 = s10 + a1[t] * b0[t], s11 + a1[t] * b1[t]
+                    s20, s21 = s20 + a2[t] * b0[t], s21 + a2[t] * b1[t]
+                    s30, s31 = s30 + a3[t] * b0[t], s31 + a3[t] * b1[t]
+                out[i0, j0], out[i1, j0], out[i2, j0], out[i3, j0] = s00, s10, s20, s30
+                out[i0, j1], out[i1, j1], out[i2, j1], out[i3, j1] = s01, s11, s21, s31

@@ -1,0 +1,110 @@
+"""One server's end of a two-party computation: its link to the other, and what it opens."""
+
+import hashlib
+from typing import NoReturn
+
+import numpy as np
+
+from secfl.protocols.channel import Channel, Slot, pack, unpack
+from secfl.protocols.correlations import Source
+from secfl.protocols.cost import Cost, Meter
+from secfl.protocols.errors import ProtocolError
+from secfl.protocols.fixed_point import FixedPoint
+from secfl.protocols.ring import Array, Ring, count_spans, spans
+
+TAG_BYTES = 8
+_OBJECTION = bytes(TAG_BYTES)
+
+
+class Party:
+    """Every message carries the tag of the step it belongs to, so servers cannot drift apart."""
+
+    def __init__(
+        self, index: int, peer: Channel, source: Source, codec: FixedPoint, block: int, meter: Meter
+    ) -> None:
+        self.index, self.source, self.codec, self.block = index, source, codec, block
+        self.meter = meter
+        self.bits, self.word = codec.ring_bits, codec.word
+        #: A share of 1. Multiplied by it, a public term is added by exactly one server.
+        self.one = self.word.type(index == 0)
+        self._peer = peer
+        self._objection: ProtocolError | None = None
+        self._tag = _OBJECTION
+        self._details: object = ""
+
+    def begin(self, operation: str, details: object = "", lineage: object = None) -> bytes:
+        """Start a step, and return its tag. `details` describe it if the servers disagree."""
+        if self._objection:
+            raise self._objection
+        self.meter.operation, self._details = operation, details
+        step = repr((operation, details, lineage)).encode()
+        self._tag = hashlib.blake2b(step, digest_size=TAG_BYTES).digest()
+        return self._tag
+
+    def send(self, *arrays: Array) -> None:
+        message = pack(self._tag, arrays)
+        self.meter.sent(self.index, len(message) - TAG_BYTES)
+        self._peer.send(message)
+
+    def receive(self) -> memoryview:
+        message = memoryview(self._peer.receive())
+        if message[:TAG_BYTES] != self._tag:
+            self._object(message)
+        self.meter.sent(1 - self.index, len(message) - TAG_BYTES)
+        return message[TAG_BYTES:]
+
+    def exchange(self, *arrays: Array) -> memoryview:
+        """One round: send some arrays, and return the other server's message."""
+        self.meter.round()
+        self.send(*arrays)
+        return self.receive()
+
+    def swap(self, *shares: Ring) -> list[Ring]:
+        """One round: the other server's shares of these arrays."""
+        return unpack(self.exchange(*shares), [Slot(own.shape, own.dtype) for own in shares])
+
+    def open(self, *shares: Ring) -> list[Ring]:
+        """One round: both servers learn the values. Their own shares are overwritten."""
+        for own, other in zip(shares, self.swap(*shares), strict=True):
+            own += other
+        return list(shares)
+
+    def open_bits(self, share: Ring) -> Ring:
+        """`open` for words shared by exclusive or."""
+        return np.asarray(share ^ self.swap(share)[0])
+
+    def open_large(self, share: Ring, to: int | None = None) -> Ring:
+        """Open an array of any size, a block to a round, to both servers or to one.
+
+        A server that is not meant to learn it receives nothing, and gets zeros.
+        """
+        flat = share.reshape(-1)
+        out = np.empty_like(flat) if to in (None, self.index) else np.zeros_like(flat)
+        for span in spans(flat.size, 4 * self.block):
+            own = flat[span]
+            message = self.exchange() if to == self.index else self.exchange(own)
+            if to in (None, self.index):
+                np.add(own, unpack(message, [Slot(own.shape, own.dtype)])[0], out=out[span])
+        return out.reshape(share.shape)
+
+    def open_cost(self, size: int) -> Cost:
+        sent = size * self.word.itemsize
+        return Cost(count_spans(size, 4 * self.block), sent, sent)
+
+    def _object(self, message: memoryview) -> NoReturn:
+        """Tell each other what the step was, so that both can say where they parted."""
+        mine = f"{self.meter.operation} {self._details}".strip()
+        self._peer.send(memoryview(_OBJECTION + mine.encode()))
+        while message[:TAG_BYTES] != _OBJECTION:
+            message = memoryview(self._peer.receive())
+        theirs = str(message[TAG_BYTES:], "utf-8")
+        first, second = (mine, theirs) if self.index == 0 else (theirs, mine)
+        if first == second:
+            cause = f"both are at {first}, but of different values, bounds or public operands"
+        else:
+            cause = f"server 0 is at {first}, and server 1 at {second}"
+        self._objection = ProtocolError(
+            f"the servers disagree: {cause}. "
+            "Both must run the same operations, in the same order, with the same public values."
+        )
+        raise self._objection
