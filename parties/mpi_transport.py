@@ -1,0 +1,165 @@
+"""Channels over MPI that wait without taking a core from the ranks that work.
+
+MPI's blocking calls spin. Here a wait spins only briefly, then sleeps for ever longer. It never
+sleeps during a transfer, which may need both ends to keep copying.
+"""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from secfl.parties.mpi_world import load_mpi
+from secfl.parties.roster import SERVERS, Roster, patience
+from secfl.protocols.channel import Bytes
+from secfl.protocols.errors import PeerError, ProtocolError
+from secfl.protocols.ring import spans
+
+_SPIN, _SHORTEST_SLEEP, _LONGEST_SLEEP, _CROWDED_SLEEP = 200e-6, 50e-6, 5e-3, 20e-3
+_CROWD = 64  # ranks
+
+_SMALL = 8000  # bytes that travel without a header
+_PIECE = 1 << 30  # Open MPI refuses messages of over 2 GiB
+_WINDOW = 4 << 20  # bytes by which the dealer or a client may run ahead of a server
+
+# Tags. A heartbeat says that a server is making progress, though not with this peer.
+_WHOLE, _HEADER, _PAYLOAD, _HEARTBEAT, _GOODBYE = range(5)
+
+
+class _Outgoing(NamedTuple):
+    requests: list[Any]
+    size: int
+    header: Any = None  # completes when the receiver starts on the payload
+
+
+class MpiNetwork:
+    """One rank's channels, on a private copy of the communicator."""
+
+    def __init__(self, comm: Any, roster: Roster, timeout: float) -> None:
+        self.mpi, self.rank = load_mpi(), int(comm.rank)
+        self.channels: dict[int, MpiChannel] = {}
+        self._longest_sleep = _CROWDED_SLEEP if roster.ranks >= _CROWD else _LONGEST_SLEEP
+        self._between_beats = timeout / 4
+        self._next_beat = time.monotonic() + timeout / 4 if self.rank in SERVERS else float("inf")
+        self.comm, joined = comm.Idup()
+        if not self.wait(joined.Test, timeout):
+            raise PeerError(f"not every rank joined within {timeout:g} s")
+        for peer in roster.peers_of(self.rank):
+            name = f"{roster.name(peer)} (rank {peer})"
+            self.channels[peer] = MpiChannel(self, peer, name, patience(self.rank, peer, timeout))
+
+    def wait(self, done: Callable[[], bool], timeout: float, transferring: bool = False) -> bool:
+        """Whether `done` came true in time."""
+        start = time.monotonic()
+        while not done():
+            waited = time.monotonic() - start
+            if waited > timeout:
+                return False
+            if waited < _SPIN or transferring or self._is_sending():
+                os.sched_yield()
+            else:
+                time.sleep(min(max(waited / 8, _SHORTEST_SLEEP), self._longest_sleep))
+        return True
+
+    def note_progress(self) -> None:
+        """Idle peers extend their deadlines only while something happens, so a deadlock ends."""
+        if time.monotonic() > self._next_beat:
+            self._next_beat = time.monotonic() + self._between_beats
+            for channel in self.channels.values():
+                channel.signal(_HEARTBEAT)
+
+    def close(self) -> None:
+        """Return once every peer has finished too, so that a stalled one is still noticed."""
+        self._next_beat = float("inf")
+        for channel in self.channels.values():
+            channel.signal(_GOODBYE)
+        for channel in self.channels.values():
+            channel.finish()
+        self.comm.Free()
+
+    def _is_sending(self) -> bool:
+        return any(channel.is_sending() for channel in self.channels.values())
+
+
+class MpiChannel:
+    def __init__(self, network: MpiNetwork, peer: int, name: str, timeout: float) -> None:
+        self._network, self._peer, self._name, self._timeout = network, peer, name, timeout
+        self._comm, self._mpi = network.comm, network.mpi
+        self._inbox, self._status = memoryview(bytearray(_SMALL)), self._mpi.Status()
+        self._outgoing: deque[_Outgoing] = deque()
+        self._unsent = 0
+        # Servers send to each other at the same time, so they must never wait in `send`.
+        self._window = float("inf") if network.rank in SERVERS else _WINDOW
+
+    def send(self, message: memoryview) -> None:
+        size, comm = len(message), self._comm
+        if size <= _SMALL:
+            self._post(_Outgoing([comm.Isend(message, self._peer, _WHOLE)], size))
+            return
+        self._drain_to(self._window)
+        header = comm.Issend(size.to_bytes(8), self._peer, _HEADER)
+        pieces = [comm.Isend(message[span], self._peer, _PAYLOAD) for span in spans(size, _PIECE)]
+        self._post(_Outgoing([header, *pieces], size, header))
+
+    def receive(self) -> Bytes:
+        tag = self._next_tag()
+        if tag == _GOODBYE:
+            raise PeerError(f"{self._name} finished without sending what was expected of it")
+        self._network.note_progress()
+        if tag == _WHOLE:
+            return bytearray(self._inbox[: self._status.Get_count()])
+        message = np.empty(int.from_bytes(self._inbox[:8]), np.uint8).data
+        for span in spans(len(message), _PIECE):
+            request = self._comm.Irecv(message[span], self._peer, _PAYLOAD)
+            self._await(request.Test, "stalled in mid-message", transferring=True)
+        return message
+
+    def signal(self, tag: int) -> None:
+        self._post(_Outgoing([self._comm.Isend(b"", self._peer, tag)], 0))
+
+    def finish(self) -> None:
+        if self._next_tag() != _GOODBYE:
+            raise ProtocolError(f"{self._name} sent a message that was never read")
+        self._drain_to(-1)
+
+    def is_sending(self) -> bool:
+        """Whether the peer is taking a large message right now."""
+        self._reap()
+        return any(m.header is not None and m.header.Test() for m in islice(self._outgoing, 1))
+
+    def _next_tag(self) -> int:
+        while True:
+            request = self._comm.Irecv(self._inbox, self._peer, self._mpi.ANY_TAG)
+            self._await(partial(request.Test, self._status), "sent nothing")
+            if (tag := self._status.Get_tag()) != _HEARTBEAT:
+                return int(tag)
+            if self._peer < self._network.rank:  # pass it on, but never back
+                self._network.note_progress()
+
+    def _post(self, message: _Outgoing) -> None:
+        self._outgoing.append(message)
+        self._unsent += message.size
+        self._reap()
+
+    def _reap(self) -> None:
+        while self._outgoing and self._mpi.Request.Testall(self._outgoing[0].requests):
+            self._unsent -= self._outgoing.popleft().size
+
+    def _drain_to(self, size: float) -> None:
+        def drained() -> bool:
+            self._reap()
+            return self._unsent <= size or not self._outgoing
+
+        self._await(drained, "read nothing")
+
+    def _await(self, done: Callable[[], bool], failure: str, transferring: bool = False) -> None:
+        if not self._network.wait(done, self._timeout, transferring):
+            raise PeerError(
+                f"{self._name} {failure} for {self._timeout:g} s. "
+                "If it is only slow, raise the timeout."
+            )

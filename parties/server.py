@@ -1,0 +1,112 @@
+"""The server role: a session with the other server, and a link to each rank of clients."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from secfl.parties import message
+from secfl.parties.message import Message
+from secfl.parties.roster import Roster
+from secfl.protocols.aggregation import Mean, MeanPlan, RunningSum, check_quorum
+from secfl.protocols.channel import Bytes, Channel, Slot, unpack
+from secfl.protocols.errors import ProtocolError
+from secfl.protocols.generator import Generator
+from secfl.protocols.layout import difference, parse
+from secfl.protocols.plain import Bound, as_interval
+from secfl.protocols.session import Session
+from secfl.protocols.shared import Shared
+
+
+class Server:
+    """Both servers make the same calls. Clients, by default all, are read in ascending order."""
+
+    def __init__(self, mpc: Session, roster: Roster, links: Mapping[int, Channel]) -> None:
+        self.mpc, self.party = mpc, mpc.party
+        #: Bytes that this server has received from clients.
+        self.uploaded = 0
+        self._roster, self._links = roster, links
+
+    def mean(self, plan: MeanPlan, clients: Iterable[int] | None = None) -> Mean:
+        """The weighted mean of what the clients pass to `Client.share`, opened to both servers."""
+        total: RunningSum | None = None
+        counted, left_out = [], []
+        for client in self._chosen(clients):
+            upload = self._announcement("share", client)
+            if not upload.header:
+                left_out.append(client)
+                continue
+            _expect(client, "plan", dataclasses.asdict(plan), upload.header["plan"])
+            layout = parse(upload.header["layout"])
+            total = total or RunningSum(layout, plan)
+            if layout != total.layout:
+                raise ProtocolError(f"client {client} shares {difference(total.layout, layout)}")
+            if self.party == 0:
+                total.add_seed(upload.arrays["seed"].tobytes())
+            else:
+                total.add_masked(self._read(client))
+            counted.append(client)
+        check_quorum(len(counted), plan)
+        assert total is not None
+        self.mpc.core.begin("mean", lineage=(plan, counted))
+        return total.open(self.mpc.core)._replace(clients=tuple(counted), left_out=tuple(left_out))
+
+    def gather(self, clients: Iterable[int] | None = None, bound: Bound = 1.0) -> Shared:
+        """What the clients pass to `Client.share_row`, stacked and still in shares."""
+        codec, interval, chosen = self.mpc.codec, as_interval(bound), self._chosen(clients)
+        rows = np.empty(0, codec.word)
+        for row, client in enumerate(chosen):
+            upload = self._announcement("share_row", client)
+            shape = tuple(upload.header["shape"])
+            rows = rows if row else np.empty((len(chosen), *shape), codec.word)
+            _expect(client, "shape", rows.shape[1:], shape)
+            _expect(client, "bound", interval, tuple(upload.header["bound"]))
+            _expect(client, "encoding", repr(codec), upload.header["codec"])
+            if self.party == 0:
+                rows[row] = Generator(upload.arrays["seed"].tobytes()).words(shape, codec.word)
+            else:
+                (rows[row],) = unpack(self._read(client), [Slot(shape, codec.word)])
+        return self.mpc.adopt(rows, interval, codec.fraction_bits, error=codec.unit / 2)
+
+    def send(
+        self,
+        clients: Iterable[int] | None,
+        header: Mapping[str, Any],
+        arrays: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Server 0 sends one copy to each rank that hosts one of these clients."""
+        if self.party == 0:
+            frame = message.encode("send", header, arrays)
+            for host in dict.fromkeys(map(self._roster.host_of, self._chosen(clients))):
+                self._links[host].send(frame)
+
+    def receive(self, client: int) -> Message:
+        """What a client sent to this server with `Client.send`."""
+        return message.decode("send", self._read(client), f"client {client}")
+
+    def _announcement(self, call: str, client: int) -> Message:
+        """Server 0 confirms each seed, and only then does server 1 take the vector."""
+        upload = message.decode(call, self._read(client), f"client {client}")
+        core = self.mpc.core
+        core.begin("upload", f"from client {client}", upload.header)
+        if self.party == 0:
+            core.send()
+        else:
+            core.receive()
+        return upload
+
+    def _read(self, client: int) -> Bytes:
+        frame = self._links[self._roster.host_of(client)].receive()
+        self.uploaded += len(frame)
+        return frame
+
+    def _chosen(self, clients: Iterable[int] | None) -> list[int]:
+        return sorted(set(range(self._roster.clients) if clients is None else map(int, clients)))
+
+
+def _expect(client: int, what: str, expected: object, found: object) -> None:
+    if found != expected:
+        raise ProtocolError(
+            f"client {client}'s {what} is {found}, but the servers expect {expected}"
+        )
