@@ -1,0 +1,1 @@
+"""Reading records and dividing them among clients. NumPy only."""

@@ -1,0 +1,131 @@
+"""Dividing one set of records among clients, and each client's into three parts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from secfl.data.sources import Records, Schema, load_source
+from secfl.errors import DataError
+from secfl.seeds import derive_seed
+from secfl.settings import Data
+
+MIN_RECORDS = 3
+"""One each for training, validation and testing."""
+
+_DIRICHLET_DRAWS = 100
+
+Index = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One client's records. Validation records steer a method; test records steer nothing."""
+
+    train: Records
+    validation: Records
+    test: Records
+
+
+def load_holdings(
+    data: Data, seed: int, clients: Iterable[int]
+) -> tuple[dict[int, Holding], Schema]:
+    """The holdings of `clients`. The whole partition is checked, whoever is asked for."""
+    records, schema = load_source(data)
+    _check_groups(data, schema)
+    rng = np.random.default_rng(derive_seed(seed, "partition"))
+    parts = _deal(records.labels, data, rng)
+    for client, part in enumerate(parts):
+        if len(part) < MIN_RECORDS:
+            remedy = " or a larger data.alpha" if data.partition == "dirichlet" else ""
+            raise DataError(
+                f"Client {client} would hold {len(part)} of the {len(records):,} records, but needs"
+                f" {MIN_RECORDS}: one each for training, validation and testing."
+                f" Use fewer clients, more records{remedy}."
+            )
+    # Shuffled for all clients, so that a holding does not depend on who shares its rank.
+    parts = [rng.permutation(part) for part in parts]
+    holdings = {
+        client: _hold(_plant(records[parts[client]], data, schema, client % data.groups), data)
+        for client in clients
+    }
+    return holdings, schema
+
+
+def _deal(labels: NDArray[np.int64], data: Data, rng: np.random.Generator) -> list[Index]:
+    """Each client's record numbers."""
+    order = rng.permutation(len(labels))
+    if data.partition == "dirichlet":
+        return _dirichlet(order, labels, data, rng)
+    if data.partition == "shards":
+        return _shards(order, labels, data, rng)
+    return np.array_split(order, data.clients)
+
+
+def _dirichlet(
+    order: Index, labels: NDArray[np.int64], data: Data, rng: np.random.Generator
+) -> list[Index]:
+    """Each class is dealt in Dirichlet proportions, drawn again while a client has too little."""
+    totals = np.bincount(labels)
+    for _ in range(_DIRICHLET_DRAWS):
+        counts = rng.multinomial(totals, rng.dirichlet([data.alpha] * data.clients, len(totals)))
+        if counts.sum(axis=0).min() >= MIN_RECORDS:
+            break
+    owners = np.repeat(np.tile(np.arange(data.clients), len(totals)), counts.ravel())
+    by_class = _by_class(order, labels)
+    return [by_class[owners == client] for client in range(data.clients)]
+
+
+def _shards(
+    order: Index, labels: NDArray[np.int64], data: Data, rng: np.random.Generator
+) -> list[Index]:
+    """Records sorted by class are cut into equal shards, and each client draws a few."""
+    if data.clients * data.shards > len(labels):
+        raise DataError(
+            f"{len(labels):,} records cannot give {data.clients} clients {data.shards} shards each."
+        )
+    shards = np.array_split(_by_class(order, labels), data.clients * data.shards)
+    hands = rng.permutation(len(shards)).reshape(data.clients, data.shards)
+    return [np.concatenate([shards[number] for number in hand]) for hand in hands]
+
+
+def _by_class(order: Index, labels: NDArray[np.int64]) -> Index:
+    return order[np.argsort(labels[order], kind="stable")]
+
+
+def _plant(records: Records, data: Data, schema: Schema, group: int) -> Records:
+    """The records as `group` sees them."""
+    images, labels = records.images, records.labels
+    if data.partition == "rotation":
+        images = np.rot90(images, _quarter_turns(group, data.groups), axes=(1, 2))
+    elif data.partition == "label_shift":
+        labels = (labels + group) % schema.classes
+    elif data.partition == "label_swap":
+        labels = np.where(labels // 2 == group, labels ^ 1, labels)
+    return Records(images, labels)
+
+
+def _quarter_turns(group: int, groups: int) -> int:
+    return group * (4 // groups)
+
+
+def _check_groups(data: Data, schema: Schema) -> None:
+    """Refuse groups that would be copies of one another."""
+    most = {
+        "rotation": 4 if schema.height == schema.width else 2,
+        "label_shift": schema.classes,
+        "label_swap": schema.classes // 2,
+    }.get(data.partition, data.groups)
+    if data.groups > most:
+        raise DataError(
+            f"data.groups is {data.groups}, but {data.partition} can plant at most {most}"
+            " different groups in these records."
+        )
+
+
+def _hold(records: Records, data: Data) -> Holding:
+    count = len(records)
+    test = min(max(1, round(data.test * count)), count - 2)
+    held_out = min(test + max(1, round(data.validation * count)), count - 1)
+    return Holding(records[held_out:], records[test:held_out], records[:test])

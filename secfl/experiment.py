@@ -1,0 +1,139 @@
+"""One rank's part in an experiment. The launcher starts `python -m secfl.experiment DIR`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from secfl.aggregation import AGGREGATIONS
+from secfl.config import load_config, method_settings
+from secfl.data.sources import Schema
+from secfl.federation import Federation
+from secfl.methods import METHODS
+from secfl.outcome import Cluster, Round
+from secfl.parties import Client, Server, run_federation
+from secfl.run_folder import RunFolder, Summary, Traffic
+from secfl.settings import Config
+from secfl.tasks import Members, Start, task
+
+if TYPE_CHECKING:
+    from secfl.learning.learner import Learner
+
+_GRID = 1000
+"""Test accuracies are summed in thousandths: exact fractions could be told apart in a sum."""
+
+
+def run_rank(
+    config: Config,
+    open_folder: Callable[[], RunFolder],
+    watch: Callable[[Round], None] = lambda _: None,
+) -> RunFolder | None:
+    """Play this rank's role. Only server 0 calls `open_folder` and `watch`, and gets the folder."""
+
+    def client(link: Client) -> None:
+        from secfl.worker import work  # here, so that only clients load torch
+
+        work(link, config)
+
+    server = partial(_serve, config=config, open_folder=open_folder, watch=watch)
+    return run_federation(server, client, clients=config.data.clients, timeout=config.timeout)
+
+
+def _serve(
+    server: Server,
+    config: Config,
+    open_folder: Callable[[], RunFolder],
+    watch: Callable[[Round], None],
+) -> RunFolder | None:
+    aggregation = AGGREGATIONS[config.aggregation]
+    if server.party not in aggregation.servers:
+        return None
+    records, schema = enrol(server, config.data.clients)
+    folder = open_folder() if server.party == 0 else None
+
+    def report(metrics: Round) -> None:
+        if folder:
+            folder.append(metrics)
+            watch(metrics)
+
+    federation = Federation(server, config, records, report)
+    outcome = METHODS[config.method].run(federation, method_settings(config))
+    seconds = federation.seconds
+    accuracy = _test(federation, outcome.clusters)
+    clusters = _save_models(federation, outcome.clusters, folder)
+    server.send(federation.clients, {"stop": True})
+    traffic = Traffic(uploaded=aggregation.uploaded(server), servers=server.mpc.cost.bytes)
+    if folder:
+        folder.finish(
+            Summary(
+                method=config.method,
+                aggregation=config.aggregation,
+                accuracy=accuracy,
+                clusters=clusters,
+                epsilon=None,
+                tree=outcome.tree,
+                left_out=dict(sorted(federation.left_out.items())),
+                seconds=seconds,
+                traffic=traffic,
+                model=config.model,
+                inputs=schema,
+            )
+        )
+    return folder
+
+
+def enrol(server: Server, clients: int) -> tuple[list[int], Schema]:
+    """Each client's number of training records, and the records' schema. Both are public.
+
+    The first client's rank reads the data before the others, so a bad file is reported once.
+    """
+    server.send([0], {"enrol": True})
+    first = server.receive(0).header
+    server.send(range(1, clients), {"enrol": True})
+    headers = [first, *(server.receive(client).header for client in range(1, clients))]
+    return [header["records"] for header in headers], Schema(**first["schema"])
+
+
+def _test(federation: Federation, clusters: list[Cluster]) -> float:
+    """The mean over clients of the accuracy on their test records."""
+    total = sum(
+        federation.count(partial(accuracy_on_test, model=cluster.model), cluster.members)[0]
+        for cluster in clusters
+    )
+    return total / (_GRID * len(federation.clients))
+
+
+def _save_models(
+    federation: Federation, clusters: list[Cluster], folder: RunFolder | None
+) -> list[Members]:
+    """Save one model a cluster, and list the clusters. A client with its own model is one."""
+    saved: list[Members] = []
+    for cluster in clusters:
+        if isinstance(cluster.model, dict):
+            if folder:
+                folder.save_model(cluster.members, cluster.model)
+            saved.append(cluster.members)
+        else:
+            # Written by the clients themselves: no server may see one client's model.
+            path = str(folder.path.absolute()) if folder else ""
+            federation.ask(partial(save_own_model, folder=path), cluster.members)
+            saved += [(member,) for member in cluster.members]
+    return saved
+
+
+@task
+def accuracy_on_test(learner: Learner, *, model: Start | None) -> list[int]:
+    return [round(_GRID * learner.correct(model, "test").mean())]
+
+
+@task
+def save_own_model(learner: Learner, *, folder: str) -> None:
+    RunFolder(Path(folder)).save_model((learner.number,), learner.own)
+
+
+if __name__ == "__main__":
+    started = RunFolder(Path(sys.argv[1]))
+    run_rank(load_config(started.config), lambda: started)

@@ -1,0 +1,110 @@
+"""Starting an experiment's ranks on this machine, and watching them to the end."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from secfl.errors import RunError, printable
+from secfl.outcome import Round
+from secfl.parties.mpi_world import load_mpi
+from secfl.parties.roster import FIRST_HOST
+from secfl.run_folder import RunFolder
+
+_CLIENT_RANK_BYTES = 150 * 2**20
+"""What a rank needs for Python and torch alone."""
+
+_POLL_SECONDS = 0.1
+_GRACE_SECONDS = 3.0
+
+
+def launch_command(clients: int, ranks: int | None) -> list[str]:
+    """The command that starts the ranks, but for the run folder. One rank a client by default."""
+    fewest, most = FIRST_HOST + 1, FIRST_HOST + clients
+    ranks = most if ranks is None else ranks
+    if not fewest <= ranks <= most:
+        raise RunError(
+            f"Two servers, a dealer and {clients} clients need {fewest} to {most} ranks,"
+            f" not {ranks}."
+        )
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if (ranks - FIRST_HOST) * _CLIENT_RANK_BYTES > memory:
+        raise RunError(
+            f"{ranks} ranks would not fit in {memory / 2**30:.0f} GiB of memory. Let clients share"
+            f" ranks, as with --ranks {FIRST_HOST + (os.cpu_count() or 1)}."
+        )
+    # -P keeps a user's random.py out of the ranks, unless this secfl itself came from there.
+    in_checkout = Path(__file__).parents[1] == Path.cwd()
+    python = [sys.executable] if in_checkout else [sys.executable, "-P"]
+    return [*_mpiexec(), "-n", str(ranks), *python, "-m", "secfl.experiment"]
+
+
+def launch(command: list[str], folder: RunFolder, watch: Callable[[Round], None]) -> None:
+    """Run the job, passing each round that it records to `watch`."""
+    offset, running = 0, True
+    with _job([*command, str(folder.path)], folder.log) as job:
+        while running:
+            with suppress(subprocess.TimeoutExpired):
+                job.wait(_POLL_SECONDS)
+            running = job.returncode is None
+            rounds, offset = folder.read_metrics(offset)
+            for metrics in rounds:
+                watch(metrics)
+    said = folder.log.read_text(encoding="utf-8", errors="replace").strip()
+    # MPICH can exit 0 from a job that was cut short, so the summary is the proof.
+    if job.returncode or not folder.summary.exists():
+        explained = said.startswith("secfl: ")
+        unexplained = f"The job ended early, with status {job.returncode}.\n{said}".strip()
+        raise RunError(said.removeprefix("secfl: ") if explained else unexplained)
+    if said:
+        print(printable(said), file=sys.stderr)
+
+
+@contextmanager
+def _job(command: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """A running mpiexec that does not outlive the block, even if we are told to stop."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
+            signal.signal(number, signal.default_int_handler)
+    with log.open("wb") as output:
+        # In a session of its own, Ctrl-C reaches only us, and not each rank with a traceback.
+        job = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+    try:
+        yield job
+    finally:
+        # Gently first: on SIGINT the ranks remove their shared memory.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+            job.send_signal(number)
+            with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+                job.wait(_GRACE_SECONDS)
+
+
+def _mpiexec() -> list[str]:
+    """The launcher of the library that mpi4py loads. Another's would start N jobs of one rank."""
+    import mpi4py
+
+    mpi4py.rc(initialize=False, finalize=False)
+    vendor = load_mpi().get_vendor()[0]
+    open_mpi = vendor == "Open MPI"
+    folders = [sysconfig.get_path("scripts"), *os.get_exec_path()]
+    names = ["mpiexec", "mpiexec.openmpi" if open_mpi else "mpiexec.hydra"]
+    for path in filter(None, (shutil.which(n, path=folder) for folder in folders for n in names)):
+        version = subprocess.run([path, "--version"], capture_output=True, check=False)
+        marks = (b"Open MPI", b"OpenRTE", b"open-mpi")
+        if version.returncode or any(mark in version.stdout for mark in marks) != open_mpi:
+            continue
+        if not open_mpi:
+            return [path]
+        as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
+        return [path, "--oversubscribe", "--bind-to", "none", "--quiet", *as_root]
+    raise RunError(
+        f"mpi4py uses {vendor}, but no mpiexec of {vendor} is on the PATH."
+        " Add it, or start the ranks yourself: mpirun -n N secfl train"
+    )

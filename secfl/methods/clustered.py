@@ -1,0 +1,205 @@
+"""`clustered`: find groups of similar clients on two servers, and train one model for each.
+
+The step numbers are those of docs/training.md. A star marks a reconstruction of our own.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from secfl.errors import ConfigError
+from secfl.federation import Federation, validate
+from secfl.methods._steps import local_update, train
+from secfl.outcome import Cluster, Gain, Node, Outcome
+from secfl.protocols import two_means, two_means_as_described
+from secfl.settings import MAX_CLIENTS, QUORUM, Config, Noise, Section
+from secfl.tasks import Members, Start, Weights, task
+
+if TYPE_CHECKING:
+    from secfl.learning.learner import Learner
+
+
+class Settings(Section):
+    noise: Noise = 0.001
+    probe_rounds: int | None = Field(default=None, gt=0, le=100_000)
+    prototype_weight: float = Field(default=0.1, ge=0, le=1000)
+    min_gain: float = Field(default=0.01, ge=0, le=1)
+    max_depth: int = Field(default=3, ge=0, le=16)
+    min_size: int = Field(default=QUORUM, ge=QUORUM, le=MAX_CLIENTS)
+    split: Literal["two_means", "as_described"] = "two_means"
+    stop: Literal["sibling", "as_described"] = "sibling"
+    true_groups: bool = False
+
+    def check(self, config: Config) -> None:
+        data = config.data
+        if self.true_groups and not data.planted:
+            raise ConfigError(
+                f"clustered.true_groups needs planted groups; {data.partition} has none."
+            )
+        if self.true_groups and data.clients // data.groups < self.min_size:
+            raise ConfigError(
+                f"clustered.true_groups needs at least {self.min_size} clients in each group."
+            )
+
+
+def run(federation: Federation, settings: Settings) -> Outcome:
+    method = Method(federation, settings)
+    everyone, groups = federation.clients, federation.config.data.groups
+    if settings.true_groups:
+        tree, partition = None, [everyone[group::groups] for group in range(groups)]
+    else:
+        model = method.probe(everyone)
+        tree = method.grow(method.evaluate(everyone, model), model)
+        partition = sorted(select(tree)[0])
+    # Steps 8 and 9: the servers keep one fully trained model a cluster.
+    return Outcome([Cluster(members, method.train(members)) for members in partition], tree)
+
+
+@dataclass(frozen=True)
+class Method:
+    """The servers' steps."""
+
+    federation: Federation
+    settings: Settings
+
+    @property
+    def probe_rounds(self) -> int:
+        """t = ⌈T/5⌉*, the rounds of a short training."""
+        return self.settings.probe_rounds or math.ceil(self.federation.config.rounds / 5)
+
+    def split(self, members: Members) -> list[Members]:
+        """Steps 2 to 4: two sides, by the cosine distance between the members' signatures."""
+        federation, settings, rounds = self.federation, self.settings, self.probe_rounds
+        federation.expect(rounds, members)
+        model = train(
+            federation,
+            members,
+            local_update,
+            noise=settings.noise,
+            role="signature",
+            rounds=rounds - 1,
+        )
+        seed = federation.seed("signature", members, rounds)
+        rows = federation.gather(partial(signature, model=model, seed=seed), members)
+        if settings.split == "as_described":
+            labels = two_means_as_described(rows)
+        else:
+            labels = two_means(rows, min_size=settings.min_size)
+        federation.end_round("signature", members, rounds, model)
+        return [tuple(np.array(members)[labels == side].tolist()) for side in (0, 1)]
+
+    def train(self, members: Members, role: str = "final", rounds: int | None = None) -> Start:
+        """Step 5: from fresh weights, with each embedding drawn towards its class's mean."""
+        update = partial(prototype_update, weight=self.settings.prototype_weight)
+        return train(
+            self.federation, members, update, noise=self.settings.noise, role=role, rounds=rounds
+        )
+
+    def probe(self, members: Members) -> Start:
+        """Step 5 for t rounds, to judge a cluster by."""
+        self.federation.expect(self.probe_rounds, members)
+        return self.train(members, "probe", self.probe_rounds)
+
+    def evaluate(self, members: Members, model: Start, **rivals: Start) -> Node:
+        """Step 6*: the accuracy of `model`, and its gain on each rival, on the members' records."""
+        count = self.federation.count
+        records, correct = count(partial(validate, model=model), members)
+        gains: dict[str, Any] = {
+            name: paired_gain(records, *count(partial(compare, model=model, rival=rival), members))
+            for name, rival in rivals.items()
+        }
+        return Node(members, correct / records, **gains)
+
+    def grow(self, node: Node, model: Start, depth: int = 0) -> Node:
+        """Step 7: split, train and score both children, and recurse unless the split is idle."""
+        if depth == self.settings.max_depth:
+            return replace(node, stopped="at the depth limit")
+        if len(node.members) < 2 * self.settings.min_size:
+            return replace(node, stopped="too small to split")
+        sides = self.split(node.members)
+        if min(map(len, sides)) < self.settings.min_size:
+            return replace(node, stopped="a side of its split was too small")
+        models = [self.probe(side) for side in sides]
+        children = [
+            self.evaluate(sides[k], models[k], on_parent=model, on_sibling=models[1 - k])
+            for k in (0, 1)
+        ]
+        if reason := reason_to_stop(children, self.settings):
+            return replace(node, children=children, stopped=reason)
+        grown = [self.grow(children[k], models[k], depth + 1) for k in (0, 1)]
+        return replace(node, children=grown)
+
+
+def paired_gain(records: int, wins: int, losses: int) -> Gain:
+    """The mean and standard error of a per-record difference that is 1, 0 or −1 (McNemar)."""
+    mean = (wins - losses) / records
+    variance = (wins + losses) / records - mean**2
+    return Gain(mean, math.sqrt(variance / records))
+
+
+def reason_to_stop(children: list[Node], settings: Settings) -> str | None:
+    """Step 7: as described, stop where neither child gains θ on its parent, or two errors*.
+
+    By default* we ask if each child's model beats its sibling's on its own records. That gain is
+    many times larger where the sides really differ, and one model's lucky start cancels out of it.
+    """
+    if settings.stop == "as_described":
+        gains = [child.on_parent for child in children]
+        gained = any(gain.mean > max(settings.min_gain, 2 * gain.error) for gain in gains)
+        return None if gained else "neither child gained"
+    first, second = (child.on_sibling for child in children)
+    mean, error = (first.mean + second.mean) / 2, math.hypot(first.error, second.error) / 2
+    return None if mean > max(settings.min_gain, 3 * error) else "its two sides are alike"
+
+
+def select(node: Node) -> tuple[list[Members], float]:
+    """Step 8: the partition of a node that scored best, and its mean gain on the node's model.
+
+    A split at which step 7 stopped is within noise*, so the fewer clusters are preferred there.
+    """
+    clusters, gain = [], 0.0
+    for child in [] if node.stopped else node.children:
+        parts, further = select(child)
+        clusters += parts
+        gain += (child.on_parent.mean + further) * len(child.members) / len(node.members)
+    return (clusters, gain) if gain > 0 else ([node.members], 0.0)
+
+
+# The clients' steps.
+
+
+@task
+def signature(learner: Learner, *, model: Start, seed: int) -> NDArray[np.float64]:
+    """Step 2: the last layer's mean gradient over a round's steps, at unit length (or zero)."""
+    learner.load(model)
+    before = learner.last_layer()
+    learner.fit(seed)
+    # Under SGD the displacement is the mean gradient times a constant, which the scaling removes.
+    gradient = before - learner.last_layer()
+    return gradient / (float(np.linalg.norm(gradient)) or 1.0)
+
+
+@task
+def prototype_update(learner: Learner, *, model: Start, seed: int, weight: float) -> Weights:
+    """Step 5: train on CE + λ·MSE(h(x), p_y), p being class means under the received model."""
+    learner.load(model)
+    prototypes = learner.class_means()
+    learner.fit(seed, lambda h, labels: weight * (h - prototypes[labels]).square().mean())
+    return learner.weights()
+
+
+@task
+def compare(learner: Learner, *, model: Start, rival: Start) -> list[int]:
+    """Step 6: how many validation records only `model` gets right, and how many only `rival`.
+
+    Counts, not accuracies: a sum of fractions with different denominators can be taken apart.
+    """
+    ours, theirs = learner.correct(model, "validation"), learner.correct(rival, "validation")
+    return [(ours & ~theirs).sum(), (theirs & ~ours).sum()]

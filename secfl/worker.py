@@ -1,0 +1,60 @@
+"""A client rank: load its clients' records, then run the servers' tasks until told to stop."""
+
+import logging
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from secfl.aggregation import AGGREGATIONS, Aggregation
+from secfl.data.partition import load_holdings
+from secfl.learning.learner import Learner
+from secfl.learning.models import build_model
+from secfl.parties import Client
+from secfl.protocols import MeanPlan
+from secfl.settings import Config
+from secfl.tasks import unpack
+
+
+def work(client: Client, config: Config) -> None:
+    torch.set_num_threads(1)
+    aggregation = AGGREGATIONS[config.aggregation]
+    client.receive()  # our turn to read the data: see `secfl.experiment.enrol`
+    holdings, schema = load_holdings(config.data, config.seed, client.numbers)
+    model = build_model(config.model, schema)
+    learners = {
+        number: Learner(number, holdings.pop(number), schema, model, config.training)
+        for number in client.numbers
+    }
+    for learner in learners.values():
+        public = {"records": len(learner.labels), "schema": asdict(schema)}
+        client.send(public, to=aggregation.servers)
+
+    while "stop" not in (message := client.receive()).header:
+        if "enrol" in message.header:  # the first rank is called again if it hosts other clients
+            continue
+        call = unpack(message.header, message.arrays)
+        for number in sorted(learners.keys() & message.header["members"]):
+            learner = learners[number]
+            _reply(client, aggregation, learner, message.header, call(learner))
+
+
+def _reply(
+    client: Client, aggregation: Aggregation, learner: Learner, request: dict[str, Any], result: Any
+) -> None:
+    """Send a task's result in the form that the servers' `Federation` is waiting for."""
+    match request["reply"]:
+        case "done":
+            client.send({}, to=aggregation.servers)
+        case "model":
+            weight = len(learner.labels) if request["by_records"] else 1
+            aggregation.send_values(client, result, MeanPlan(**request["plan"]), weight)
+        case "counts":
+            counts = {"counts": np.array(result, dtype=np.float64)}
+            aggregation.send_values(client, counts, MeanPlan(**request["plan"]), 1)
+        case "row":
+            if not np.isfinite(result).all():
+                logging.warning("Client %d's vector is not finite: it sends zeros.", learner.number)
+                result = np.zeros_like(result)
+            aggregation.send_row(client, result)

@@ -1,0 +1,130 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from secfl.config import KEYS, load_config, to_toml
+from secfl.protocols import SecflError
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def toml(tmp_path):
+    def write(content):
+        path = tmp_path / "experiment.toml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+def test_set_overrides_the_file_which_overrides_the_defaults(toml):
+    path = toml("rounds = 7\nseed = 1\n[data]\nclients = 12\n")
+    config = load_config(path, ["seed=2", "data.partition=iid", "training.learning_rate=.5"])
+    assert (config.rounds, config.seed, config.data.clients) == (7, 2, 12)
+    assert (config.data.partition, config.training.learning_rate) == ("iid", 0.5)
+    assert config.method == "clustered"
+
+
+@pytest.mark.parametrize("text", ["2024", '"2024"', "'2024'"])
+def test_text_that_looks_like_a_number_stays_text(text):
+    assert load_config(None, [f"data.source={text}"]).data.source == str(Path.cwd() / "2024")
+
+
+def test_a_file_saved_on_windows_is_read(toml):
+    assert load_config(toml("\ufeffrounds = 7\r\n[data]\r\nclients = 9\r\n")).data.clients == 9
+
+
+@pytest.mark.parametrize(
+    ("content", "key", "meant"),
+    [
+        ("round = 3", "round", "rounds"),
+        ("[data]\nclinets = 3", "data.clinets", "data.clients"),
+        ("[dat]\nclients = 3", "dat.clients", "data.clients"),
+        ("clients = 3", "clients", "data.clients"),
+        ("[data]\nrounds = 3", "data.rounds", "rounds"),
+        ("[training]\nlearning-rate = 1", "training.learning-rate", "training.learning_rate"),
+        ("Seed = 1", "Seed", "seed"),
+    ],
+)
+def test_a_misspelt_or_misplaced_key_suggests_the_right_one(toml, content, key, meant):
+    message = re.escape(f"Unknown setting {key}. Did you mean {meant}?")
+    with pytest.raises(SecflError, match=message):
+        load_config(toml(content))
+    with pytest.raises(SecflError, match=message):
+        load_config(None, [f"{key}=3"])
+
+
+@pytest.mark.parametrize("value", ["0", "-1", "nan", "inf", "true"])
+@pytest.mark.parametrize("key", ["training.bound", "training.learning_rate", "timeout", "rounds"])
+def test_a_bound_that_is_not_a_positive_finite_number_is_refused(toml, key, value):
+    with pytest.raises(SecflError, match=f"^{key} = "):
+        load_config(toml(f"{key} = {value}"))
+    with pytest.raises(SecflError, match=f"^{key} = "):
+        load_config(None, [f"{key}={value}"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (["method=fedprox"], "'clustered', 'fedavg' or 'local'"),
+        (["privacy.unit=record"], "should be 'none'"),
+        (["data.clients=2"], "greater than or equal to 3"),
+        (["clustered.min_size=2"], "greater than or equal to 3"),
+        (["data.groups=9"], "8 clients cannot fill 9 groups"),
+        (["data.test=0.9"], "no records for training"),
+        (["clustered.true_groups=true", "data.partition=iid"], "needs planted groups"),
+        (["clustered.true_groups=true", "data.groups=3"], "at least 3 clients in each group"),
+        (["rounds"], "KEY=VALUE"),
+        (["model=cnn"], "Did you mean model.name"),
+    ],
+)
+def test_settings_that_cannot_run_name_their_cause(settings, cause):
+    with pytest.raises(SecflError, match=cause):
+        load_config(None, settings)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("rounds = 3\nmethod = fedavg", "not valid TOML.*line 2"),
+        ("rounds = 3".encode("utf-16"), "not UTF-8"),
+        ("#" * 20_000, "larger than the limit"),
+        ("a = " + "[" * 5000, "nests too deeply"),
+        ("rounds = " + "9" * 5000, "not valid TOML"),
+        ('model = "cnn"', "table of settings, such as model.name"),
+    ],
+    ids=["syntax", "utf-16", "size", "nesting", "digits", "not-a-table"],
+)
+def test_an_unreadable_file_names_its_cause(toml, content, cause):
+    with pytest.raises(SecflError, match=cause):
+        load_config(toml(content))
+
+
+def test_the_resolved_config_repeats_the_experiment(toml):
+    settings = ['data.source=/a "b"\\ü😀', "clustered.noise=1e-7", "data.records=500"]
+    config = load_config(None, settings)
+    assert load_config(toml(to_toml(config))) == config
+
+
+def test_every_shipped_experiment_is_valid():
+    methods = {load_config(path).method for path in (ROOT / "launch").glob("*.toml")}
+    assert "clustered" in methods
+
+
+def test_the_configuration_page_lists_exactly_the_settings():
+    page = (ROOT / "docs" / "configuration.md").read_text()
+    tables = "".join(block for block in page.split("\n\n") if block.startswith("| Key |"))
+    assert set(re.findall(r"^\| `(.+?)`", tables, re.MULTILINE)) == set(KEYS)
+
+
+@pytest.mark.parametrize("args", [["--help"], ["train", "--set", "round=3"]])
+def test_help_and_config_errors_load_neither_torch_nor_mpi(args):
+    command = [sys.executable, "-X", "importtime", "-m", "secfl", *args]
+    log = subprocess.run(command, capture_output=True, text=True).stderr
+    imported = set(re.findall(r"\| +(\w+)", log))
+    assert "typer" in imported
+    assert not imported & {"torch", "mpi4py", "sklearn", "numba"}

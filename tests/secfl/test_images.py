@@ -1,0 +1,112 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+from secfl.data.images import read_images
+from secfl.data.sources import Schema
+from secfl.errors import DataError
+
+DIGITS = Schema(height=8, width=8, white=16, classes=10)
+PIXELS = load_digits().data[:3].astype(np.uint8)
+NAMES = [f"pixel{number}" for number in range(64)]
+
+
+def table(header=None, cell="{}", sep=",", before=(), after=(), end="\n"):
+    rows = [[*before, *map(cell.format, row), *after] for row in PIXELS.tolist()]
+    return "".join(sep.join(map(str, row)) + end for row in [*([header] if header else []), *rows])
+
+
+TABLES = {
+    "bare": table(),
+    "tabs": table(sep="\t"),
+    "numpy": "# saved by numpy\n" + table(cell="{:.18e}", sep=" "),
+    "aligned": table(cell="{:3d}", sep=" "),
+    "padded": table(NAMES, sep=", "),
+    "pandas": table(["", *range(64)], before=[7]),
+    "pandas-without-index": table(list(range(64))),
+    "pandas-with-target": table([*range(64), "target"], after=[3]),
+    "kaggle": table(["label", *NAMES], before=["Ankle boot"]),
+    "unfilled-labels": table([*NAMES, "Label"], after=[""]),
+    "r": table(['""', *(f'"V{n + 1}"' for n in range(64))], before=['"1"']),
+    "excel": "\ufeffsep=;\r\n" + table(NAMES, cell="{},0", sep=";", end="\r\n") + ";;;\r\n",
+    "title": "Digits, scanned in May\n\n" + table(NAMES, after=[""], end="\n\n"),
+    "old-mac": table(end="\r"),
+}
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_tables_are_read_as_people_save_them(tmp_path, form):
+    path = tmp_path / "images.CSV"
+    path.write_bytes(TABLES[form].encode())
+    np.testing.assert_array_equal(read_images(path, DIGITS), PIXELS)
+
+
+BAD_TABLES = {
+    "65 columns of pixels, but the model takes 64": table(before=[3]),
+    "line 4: 2 cells, but the table has 64": table() + "1,2\n",
+    "line 1: 2 columns": "1,2\n" + table(),
+    "line 2, column 1: 'n/a' is not a number": table(NAMES).replace("\n0,", "\nn/a,", 1),
+    "line 1, column 1: '' is not a number": table()[1:],
+    "out of order": table(sorted(NAMES)),
+    "image 1, pixel 1 is nan": "nan" + table()[1:],
+    "image 1, pixel 3 is 50, but the model takes values from 0 to 16": table(cell="{}0"),
+    "looks scaled to 0..1": table(cell="{}e-2"),
+    "holds no images": ",".join(NAMES),
+    "holds no row of 64 numbers": "",
+}
+
+
+@pytest.mark.parametrize("cause", BAD_TABLES)
+def test_a_doubtful_table_is_refused_with_its_place(tmp_path, cause):
+    path = tmp_path / "images.csv"
+    path.write_text(BAD_TABLES[cause])
+    with pytest.raises(DataError, match=cause):
+        read_images(path, DIGITS)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        PIXELS,
+        PIXELS.astype(">f8").reshape(3, 8, 8),
+        np.asfortranarray(PIXELS.reshape(3, 1, 8, 8)),
+        PIXELS.astype(np.float16).reshape(3, 8, 8, 1),
+        PIXELS[0],
+        PIXELS[0].reshape(8, 8),
+    ],
+)
+def test_npy_images_are_read_in_any_usual_layout(tmp_path, array):
+    np.save(tmp_path / "a.npy", array)
+    np.testing.assert_array_equal(
+        read_images(tmp_path / "a.npy", DIGITS), PIXELS[: array.size // 64]
+    )
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "f4"])
+@pytest.mark.parametrize("name", ["t10k-images-idx3-ubyte.gz", "a.idx"])
+def test_idx_images_are_read(tmp_path, write_idx, name, dtype):
+    path = write_idx(tmp_path / name, PIXELS.reshape(3, 8, 8).astype(dtype))
+    np.testing.assert_array_equal(read_images(path, DIGITS), PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [(PIXELS.T, r"shape \(64, 3\)"), (PIXELS.astype(str), "not numbers"), (-1.0 * PIXELS, "is -5")],
+)
+def test_an_unsuitable_array_is_refused(tmp_path, array, cause):
+    np.save(tmp_path / "a.npy", array)
+    with pytest.raises(DataError, match=cause):
+        read_images(tmp_path / "a.npy", DIGITS)
+
+
+def test_a_pickle_is_never_loaded(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "sprung",)
+
+    np.save(tmp_path / "a.npy", np.array([Trap()]))
+    with pytest.raises(DataError, match="not an NPY array of numbers"):
+        read_images(tmp_path / "a.npy", DIGITS)
+    assert not (tmp_path / "sprung").exists()
