@@ -46,7 +46,7 @@ class Client:
         check_within(array, *interval, "the row")
         masked = self._codec.encode(array) - Generator(seed).words(array.shape, self._codec.word)
         header = {"codec": repr(self._codec), "bound": interval, "shape": array.shape}
-        self._upload("share_row", header, seed, pack(b"", [np.asarray(masked)]))
+        self._upload("share_row", header, seed, pack([np.asarray(masked)]))
 
     def send(
         self,

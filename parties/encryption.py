@@ -6,7 +6,6 @@ someone who can rewrite a link from its first message on.
 
 from functools import cached_property
 
-import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -15,6 +14,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from secfl.protocols.channel import Bytes, Channel
 from secfl.protocols.errors import PeerError, ProtocolError
+from secfl.protocols.memory import allocate
 
 _TAG = 16
 _SEGMENT = 1 << 30  # one call to the cipher takes under 2 GiB
@@ -31,7 +31,7 @@ class _Direction:
         """Each segment with its tag, and last a byte for the kind of message."""
         size = len(message)
         starts = range(0, size or 1, _SEGMENT)
-        frame = np.empty(size + _TAG * len(starts) + 1, np.uint8).data
+        frame = allocate(size + _TAG * len(starts) + 1).data
         frame[-1] = kind
         context = _context(frame)
         for index, start in enumerate(starts):
@@ -45,7 +45,7 @@ class _Direction:
     def unseal(self, frame: memoryview) -> memoryview:
         sealed, context = frame[:-1], _context(frame)
         starts = range(0, len(sealed) or 1, _SEGMENT + _TAG)
-        message = np.empty(len(sealed) - _TAG * len(starts), np.uint8).data
+        message = allocate(len(sealed) - _TAG * len(starts)).data
         for index, start in enumerate(starts):
             out = message[index * _SEGMENT : (index + 1) * _SEGMENT]
             segment = sealed[start : start + _SEGMENT + _TAG]

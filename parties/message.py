@@ -28,7 +28,7 @@ def encode(call: str, header: Mapping[str, Any], arrays: Mapping[str, Any] | Non
     native = [
         array.astype(entry.dtype, copy=False) for entry, array in zip(layout, values, strict=True)
     ]
-    return pack(len(text).to_bytes(_LENGTH_BYTES) + text, native)
+    return pack(native, header=len(text).to_bytes(_LENGTH_BYTES) + text)
 
 
 def decode(call: str, frame: Bytes, sender: str) -> Message:

@@ -4,6 +4,7 @@ MPI's blocking calls spin. Here a wait spins only briefly, then sleeps for ever 
 sleeps during a transfer, which may need both ends to keep copying.
 """
 
+import math
 import os
 import time
 from collections import deque
@@ -12,16 +13,18 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from secfl.parties.mpi_world import load_mpi
 from secfl.parties.roster import SERVERS, Roster, patience
 from secfl.protocols.channel import Bytes
 from secfl.protocols.errors import PeerError, ProtocolError
+from secfl.protocols.memory import allocate
 from secfl.protocols.ring import spans
 
 _SPIN, _SHORTEST_SLEEP, _LONGEST_SLEEP, _CROWDED_SLEEP = 200e-6, 50e-6, 5e-3, 20e-3
 _CROWD = 64  # ranks
+# In mid-protocol the other server answers within the time it takes to prepare a like message.
+# Sleeping then costs a third of the speed, since the kernel puts both servers on one core.
+_SPIN_PER_BYTE = 10e-9
 
 _SMALL = 8000  # bytes that travel without a header
 _PIECE = 1 << 30  # Open MPI refuses messages of over 2 GiB
@@ -45,7 +48,7 @@ class MpiNetwork:
         self.channels: dict[int, MpiChannel] = {}
         self._longest_sleep = _CROWDED_SLEEP if roster.ranks >= _CROWD else _LONGEST_SLEEP
         self._between_beats = timeout / 4
-        self._next_beat = time.monotonic() + timeout / 4 if self.rank in SERVERS else float("inf")
+        self._next_beat = time.monotonic() + timeout / 4 if self.rank in SERVERS else math.inf
         self.comm, joined = comm.Idup()
         if not self.wait(joined.Test, timeout):
             raise PeerError(f"not every rank joined within {timeout:g} s")
@@ -53,14 +56,14 @@ class MpiNetwork:
             name = f"{roster.name(peer)} (rank {peer})"
             self.channels[peer] = MpiChannel(self, peer, name, patience(self.rank, peer, timeout))
 
-    def wait(self, done: Callable[[], bool], timeout: float, transferring: bool = False) -> bool:
-        """Whether `done` came true in time."""
+    def wait(self, done: Callable[[], bool], timeout: float, spin: float = _SPIN) -> bool:
+        """Whether `done` came true in time. It does not sleep for the first `spin` seconds."""
         start = time.monotonic()
         while not done():
             waited = time.monotonic() - start
             if waited > timeout:
                 return False
-            if waited < _SPIN or transferring or self._is_sending():
+            if waited < spin or self._is_sending():
                 os.sched_yield()
             else:
                 time.sleep(min(max(waited / 8, _SHORTEST_SLEEP), self._longest_sleep))
@@ -75,7 +78,7 @@ class MpiNetwork:
 
     def close(self) -> None:
         """Return once every peer has finished too, so that a stalled one is still noticed."""
-        self._next_beat = float("inf")
+        self._next_beat = math.inf
         for channel in self.channels.values():
             channel.signal(_GOODBYE)
         for channel in self.channels.values():
@@ -92,16 +95,19 @@ class MpiChannel:
         self._comm, self._mpi = network.comm, network.mpi
         self._inbox, self._status = memoryview(bytearray(_SMALL)), self._mpi.Status()
         self._outgoing: deque[_Outgoing] = deque()
-        self._unsent = 0
+        self._unsent, self._spin = 0, _SPIN
         # Servers send to each other at the same time, so they must never wait in `send`.
-        self._window = float("inf") if network.rank in SERVERS else _WINDOW
+        self._window = math.inf if network.rank in SERVERS else _WINDOW
 
     def send(self, message: memoryview) -> None:
         size, comm = len(message), self._comm
+        if self._peer in SERVERS and self._network.rank in SERVERS:
+            self._spin = min(_SPIN + size * _SPIN_PER_BYTE, _LONGEST_SLEEP)
         if size <= _SMALL:
             self._post(_Outgoing([comm.Isend(message, self._peer, _WHOLE)], size))
             return
-        self._drain_to(self._window)
+        if self._unsent > self._window:
+            self._drain_to(self._window)
         header = comm.Issend(size.to_bytes(8), self._peer, _HEADER)
         pieces = [comm.Isend(message[span], self._peer, _PAYLOAD) for span in spans(size, _PIECE)]
         self._post(_Outgoing([header, *pieces], size, header))
@@ -113,10 +119,10 @@ class MpiChannel:
         self._network.note_progress()
         if tag == _WHOLE:
             return bytearray(self._inbox[: self._status.Get_count()])
-        message = np.empty(int.from_bytes(self._inbox[:8]), np.uint8).data
+        message = allocate(int.from_bytes(self._inbox[:8])).data
         for span in spans(len(message), _PIECE):
             request = self._comm.Irecv(message[span], self._peer, _PAYLOAD)
-            self._await(request.Test, "stalled in mid-message", transferring=True)
+            self._await(request.Test, "stalled in mid-message", spin=math.inf)
         return message
 
     def signal(self, tag: int) -> None:
@@ -135,7 +141,7 @@ class MpiChannel:
     def _next_tag(self) -> int:
         while True:
             request = self._comm.Irecv(self._inbox, self._peer, self._mpi.ANY_TAG)
-            self._await(partial(request.Test, self._status), "sent nothing")
+            self._await(partial(request.Test, self._status), "sent nothing", self._spin)
             if (tag := self._status.Get_tag()) != _HEARTBEAT:
                 return int(tag)
             if self._peer < self._network.rank:  # pass it on, but never back
@@ -157,8 +163,8 @@ class MpiChannel:
 
         self._await(drained, "read nothing")
 
-    def _await(self, done: Callable[[], bool], failure: str, transferring: bool = False) -> None:
-        if not self._network.wait(done, self._timeout, transferring):
+    def _await(self, done: Callable[[], bool], failure: str, spin: float = _SPIN) -> None:
+        if not self._network.wait(done, self._timeout, spin):
             raise PeerError(
                 f"{self._name} {failure} for {self._timeout:g} s. "
                 "If it is only slow, raise the timeout."

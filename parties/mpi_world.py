@@ -51,7 +51,8 @@ def leave_unless_first(rank: int) -> None:
 def abort(report: str, status: int = 1) -> NoReturn:
     """End every rank. Merely exiting would leave the others waiting for this one."""
     sys.stdout.flush()
-    sys.stderr.write(report)
+    # A report may quote a user's text, which must not drive the terminal.
+    sys.stderr.write("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in report))
     sys.stderr.flush()
     time.sleep(_TIME_TO_PRINT)  # the launcher drops what it has not yet passed on
     _unlink_shared_memory()

@@ -19,6 +19,7 @@ from secfl.protocols.channel import Bytes, Slot, packed_size, unpack
 from secfl.protocols.cost import Cost
 from secfl.protocols.errors import QuorumError, RangeError
 from secfl.protocols.generator import NORMAL_LIMIT, Generator, new_seed
+from secfl.protocols.jit import each, fused
 from secfl.protocols.layout import Layout, flatten, places
 from secfl.protocols.party import Party
 from secfl.protocols.plain import check_within
@@ -93,7 +94,9 @@ class MeanPlan:
     def _lane(self, bits: int, bound: float) -> Lane:
         room = 2.0 ** (bits - 1) * (1 - 2.0**-20) - self.clients - 2  # less what rounding adds
         reach = self.clients * self.max_weight * bound + 2 * NORMAL_LIMIT * self.noise
-        return Lane(word_for(bits), max(room, 1) / reach)
+        scale = max(room, 1) / reach
+        # A whole scale encodes whole numbers exactly, so their sum carries no trace of roundings.
+        return Lane(word_for(bits), float(math.floor(scale)) if scale >= 1 else scale)
 
 
 class Upload(NamedTuple):
@@ -130,10 +133,8 @@ def mask_update(values: Any, plan: MeanPlan, weight: float = 1.0) -> Upload:
         (False, integers, plan.integer_lane, INTEGER_BOUND),
     ):
         for position, place in places(layout, real):
-            flat, out = arrays[position].reshape(-1), words[place]
-            for span in spans(flat.size, 1 << 16):
-                check_within(flat[span], -bound, bound, str(layout[position]))
-                _mask(out[span], flat[span], weight * lane.scale)
+            check_within(arrays[position], -bound, bound, str(layout[position]))
+            _mask(words[place], arrays[position], weight * lane.scale)
     return Upload(layout, seed, message.data)
 
 
@@ -212,18 +213,25 @@ def _expand(seed: bytes, layout: Layout, plan: MeanPlan) -> Ring:
     return Generator(seed).stream(0, packed_size(_slots(layout, plan)))
 
 
+def _subtract_from_encoding(out: Array, values: Array, scale: np.float64) -> None:
+    for i in each(len(out)):
+        out[i] = np.int64(np.rint(values[i] * scale)) - out[i]
+
+
+# Every client rank would pay numba's start-up, which only large models earn back.
+_kernel = fused(_subtract_from_encoding, worth_compiling=1 << 19)
+
+
 def _mask(words: Ring, values: Array, scale: float) -> None:
-    """Turn a mask into the values less that mask."""
-    np.subtract(_encode(values, scale, words.dtype), words, out=words)
+    """Turn words into round(values * scale) - words."""
+    floats = np.ascontiguousarray(values, np.float32 if values.dtype == np.float32 else np.float64)
+    _kernel(words.view(f"i{words.itemsize}"), floats.reshape(-1), np.float64(scale))
 
 
 def _add_noise(words: Ring, deviation: float) -> None:
     """The noise is rounded to the ring's grid before it meets the data."""
     generator = Generator()
     for span in spans(words.size):
-        words[span] += _encode(generator.normal(span.stop - span.start), deviation, words.dtype)
-
-
-def _encode(values: Array, scale: float, word: Word) -> Ring:
-    units = np.multiply(values, scale, dtype=np.float64)
-    return np.rint(units, out=units).astype(f"i{word.itemsize}").view(word)
+        _mask(
+            np.negative(words[span], out=words[span]), generator.normal(len(words[span])), deviation
+        )

@@ -13,7 +13,7 @@ import numpy as np
 from secfl.protocols.correlations import BILINEAR, Bilinear, Mask, Triple
 from secfl.protocols.cost import Cost
 from secfl.protocols.jit import each, fused
-from secfl.protocols.matrix import ring_matmul
+from secfl.protocols.matrix import kernel_ready, ring_matmul
 from secfl.protocols.party import Party
 from secfl.protocols.ring import Ring, Shape, count_spans, spans
 
@@ -27,7 +27,7 @@ def multiply(party: Party, x: Ring, y: Ring) -> Ring:
     out = np.empty(x.shape, x.dtype)
     x, y, flat = x.ravel(), y.ravel(), out.ravel()
     for span, (a, b, c) in party.source.deal(Triple(party.bits), x.size, party.block):
-        e, f = party.open(x[span] - a, y[span] - b)
+        e, f = party.open_masked((x[span], a), (y[span], b))
         _combine(flat[span], e, y[span], a, f, c)
     return out
 
@@ -87,8 +87,8 @@ def matmul(party: Party, x: Ring, y: Ring) -> Ring:
     out = np.zeros(shape, x.dtype)
     for (rows, columns), (left, right) in zip(slices, masks, strict=True):
         a, b = party.source.share_of(left), party.source.share_of(right)
-        columns = np.ascontiguousarray(columns)
-        e, f = party.open(rows - a, columns - b)
+        columns = kernel_ready(columns)
+        e, f = party.open_masked((rows, a), (columns, b))
         x_slice, y_slice = Masked(rows, left, a, e), Masked(columns, right, b, f)
         out += _cross_terms(ring_matmul, x_slice, y_slice.transpose())
     out += c()
@@ -117,7 +117,7 @@ def twice_gram(party: Party, x: Ring) -> Ring:
     half = np.zeros((n, n), x.dtype)
     for columns, mask in zip(slices, masks, strict=True):
         a = party.source.share_of(mask)
-        (e,) = party.open(columns - a)
+        (e,) = party.open_masked((columns, a))
         half += ring_matmul(e, (columns + a).T)
     half += c()
     return np.asarray(half + half.T)
@@ -137,7 +137,7 @@ def _cross_terms(times: Callable[[Ring, Ring], Ring], x: Masked, y: Masked) -> R
 def _matmul_by_rows(party: Party, x: Ring, y: Ring) -> Ring:
     """A tall x passes, a block of rows at a time, by a y that is masked once."""
     (m, k), n = x.shape, y.shape[1]
-    right = mask_once(party, np.ascontiguousarray(y.T)).transpose()
+    right = mask_once(party, kernel_ready(y.T)).transpose()
     blocks = list(spans(m, _height(party, k)))
     masks = [party.source.new_mask(x[rows].shape) for rows in blocks]
     orders = [party.source.product("matmul", [(a, right.mask)], (a.shape[0], n)) for a in masks]
@@ -162,4 +162,5 @@ def _height(party: Party, k: int) -> int:
 def _width(party: Party, x: Shape, y: Shape) -> int:
     """How much of the inner axis one round covers."""
     lines = math.prod(x[:-1]) + math.prod(y[:-2]) * y[-1]
-    return max(2 * party.block // max(lines, 1), min(x[-2], y[-1], _FULL_SPEED), 8)
+    width = max(2 * party.block // max(lines, 1), min(x[-2], y[-1], _FULL_SPEED))
+    return 16 * count_spans(max(width, 1), 16)  # whole cache lines

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from secfl.protocols.ring import Ring, Word
+from secfl.protocols.ring import Ring
 
 
 def to_planes(values: Ring) -> Ring:
@@ -27,8 +27,6 @@ def to_planes(values: Ring) -> Ring:
     return planes
 
 
-def from_plane(plane: Ring, word: Word) -> Ring:
-    """One plane as ring elements, each 0 or 1, in the layout that `to_planes` reads."""
-    bits = plane >> np.arange(8 * plane.itemsize, dtype=plane.dtype)[:, None]
-    bits &= 1
-    return np.asarray(bits, word)
+def from_plane(plane: Ring) -> Ring:
+    """One plane as bytes, whose lowest bits lie as the values that `to_planes` reads."""
+    return np.asarray(plane >> np.arange(8 * plane.itemsize, dtype=plane.dtype)[:, None], np.uint8)

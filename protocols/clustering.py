@@ -140,7 +140,7 @@ def _shared_gram(party: Party, rows: Value) -> Value:
     margins = np.concatenate([lengths, party.one * party.word.type(high) - lengths])
     faults = is_negative(party, margins, party.bits).sum(dtype=party.word, keepdims=True)
     any_fault = is_negative(party, -faults, party.bits)
-    if party.open(any_fault)[0].item():
+    if party.open(any_fault).item():
         raise RangeError(_NOT_UNIT)
     # The finest scale at which three such numbers can still be multiplied.
     return rescale(party, Value(gram, low, high, scale, 0.0), min(29, party.bits // 2 - 2))

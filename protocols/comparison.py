@@ -7,7 +7,8 @@ SCN 2010, with the bits shared by exclusive or and sliced into words.
 import numpy as np
 
 from secfl.protocols.bits import from_plane
-from secfl.protocols.correlations import ComparisonMask
+from secfl.protocols.conversion import BITS_A_BLOCK, bits_to_ring, bits_to_ring_cost
+from secfl.protocols.correlations import ComparisonMask, RandomBit
 from secfl.protocols.cost import Cost
 from secfl.protocols.party import Party
 from secfl.protocols.ring import Ring, count_spans, word_for
@@ -21,43 +22,37 @@ def is_negative(party: Party, x: Ring, bits: int) -> Ring:
     1. Open c = x + r in the narrowest word that holds x.
     2. Since x = c - r, its sign is sign(c) ^ sign(r) ^ borrow, where the borrow says whether
        c < r on the bits below the sign. A tree of AND gates finds it.
-    3. Open that sign masked by a bit t, and turn the ring shares of t into those of the sign.
+    3. Turn the sign, which is shared by exclusive or, into a ring element.
     """
-    kind = _kind(party, bits)
+    kind = _kind(bits)
     words = count_spans(x.size, kind.width)
     narrow = np.zeros(words * kind.width, word_for(kind.bits))
     narrow[: x.size] = x.ravel()
     if kind.bits > party.bits:  # bits above the ring's carry no meaning: push them out
         narrow <<= kind.bits - party.bits
-    out = np.empty(narrow.size, party.word)
+    signs = np.empty(narrow.size, np.uint8)
     for span, material in party.source.deal(kind, words, _words_a_round(party, kind)):
-        r, gates, t, r_planes, r_pairs, gate_products, t_in_ring = material
+        r, gates, r_planes, r_pairs, gate_products = material
         values = slice(span.start * kind.width, span.stop * kind.width)
-
-        (c,) = party.open(narrow[values].reshape(r.shape) + r)
-        c_planes = kind.planes(c)
-
+        c_planes = kind.planes(party.open(narrow[values].reshape(r.shape) + r))
         borrow = _borrow(party, _pair_up(party, c_planes, r_planes, r_pairs), gates, gate_products)
-        sign = borrow ^ r_planes[0] ^ _public(party, c_planes[0])
+        signs[values] = from_plane(borrow ^ r_planes[0] ^ _public(party, c_planes[0])).ravel()
 
-        flipped = from_plane(party.open_bits(sign ^ t), party.word)
-        result = out[values].reshape(r.shape)
-        np.subtract(party.one, t_in_ring + t_in_ring, out=result)
-        result *= flipped
-        result += t_in_ring
-    return out[: x.size].reshape(x.shape)
+    out, in_ring = np.empty(x.size, party.word), RandomBit(party.word.itemsize)
+    for span, random_bit in party.source.deal(in_ring, x.size, BITS_A_BLOCK * party.block):
+        out[span] = bits_to_ring(party, signs[span], *random_bit)
+    return out.reshape(x.shape)
 
 
 def is_negative_cost(party: Party, size: int, bits: int) -> Cost:
-    kind = _kind(party, bits)
+    """Less up to 7 bytes of padding a message."""
+    kind = _kind(bits)
     words, word_bytes = count_spans(size, kind.width), kind.width // 8
     gates = kind.bits // 2 - 1
-    rounds = (2 + gates.bit_length()) * count_spans(words, _words_a_round(party, kind))
-    sent = words * word_bytes * (kind.width + 3 * gates + 1)
-    dealt = words * (
-        word_bytes * (3 * kind.bits // 2 + 2 * gates) + kind.width * party.word.itemsize
-    )
-    return Cost(rounds, sent, sent, dealt)
+    rounds = (1 + gates.bit_length()) * count_spans(words, _words_a_round(party, kind))
+    sent = words * word_bytes * (kind.width + 3 * gates)
+    dealt = words * word_bytes * (3 * kind.bits // 2 + 2 * gates)
+    return Cost(rounds, sent, sent, dealt) + bits_to_ring_cost(party, size, party.word.itemsize)
 
 
 def _pair_up(party: Party, c: Ring, r: Ring, r_pairs: Ring) -> Ring:
@@ -94,10 +89,10 @@ def _public(party: Party, plane: Ring) -> Ring | int:
     return plane if party.index == 0 else 0
 
 
-def _kind(party: Party, bits: int) -> ComparisonMask:
+def _kind(bits: int) -> ComparisonMask:
     """Widths are whole bytes, so that the pool holds few kinds."""
-    return ComparisonMask(party.bits, 8 * count_spans(bits, 8))
+    return ComparisonMask(8 * count_spans(bits, 8))
 
 
 def _words_a_round(party: Party, kind: ComparisonMask) -> int:
-    return 4 * party.block // kind.width
+    return BITS_A_BLOCK * party.block // kind.width

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from secfl.protocols.bits import from_plane, to_planes
+from secfl.protocols.bits import to_planes
 from secfl.protocols.matrix import ring_matmul
 from secfl.protocols.ring import Ring, Shape, Word, word_for
 
@@ -52,36 +52,31 @@ class Triple:
 
 
 @dataclass(frozen=True)
-class TruncationMask:
-    """r, r >> shift, and the top bit of r, which is needed only modulo 2^shift."""
+class RandomBit:
+    """The lowest bit of a byte that is shared by exclusive or, and the same bit as a word."""
 
-    ring_bits: int
-    shift: int
+    word_bytes: int
 
     @property
     def masks(self) -> Sequence[Part]:
-        return [Part(word_for(self.ring_bits))]
+        return [Part(word_for(8), xor=True)]
 
     @property
     def derived(self) -> Sequence[Part]:
-        return [Part(word_for(self.ring_bits)), Part(word_for(self.shift))]
+        return [Part(word_for(8 * self.word_bytes))]
 
     def derive(self, masks: Sequence[Ring]) -> Sequence[Ring]:
-        (r,) = masks
-        if self.ring_bits < 8 * r.itemsize:
-            r = r & ((1 << self.ring_bits) - 1)
-        return [r >> self.shift, (r >> (self.ring_bits - 1)).astype(word_for(self.shift))]
+        return [masks[0] & 1]
 
 
 @dataclass(frozen=True)
 class ComparisonMask:
     """All that a word's worth of comparisons needs, on values of an even number of `bits`.
 
-    Masks: r; a and b for each AND gate of the carry tree; and a bit t for each result.
-    Derived: the planes of r, the ANDs of their pairs, a AND b, and t as a ring element.
+    Masks: r, and a and b for each AND gate of the carry tree.
+    Derived: the planes of r, the ANDs of their pairs, and a AND b.
     """
 
-    ring_bits: int
     bits: int
 
     @property
@@ -92,7 +87,7 @@ class ComparisonMask:
     @property
     def masks(self) -> Sequence[Part]:
         word, gates = word_for(self.bits), self.bits // 2 - 1
-        return [Part(word, (self.width,)), Part(word, (3, gates), xor=True), Part(word, xor=True)]
+        return [Part(word, (self.width,)), Part(word, (3, gates), xor=True)]
 
     @property
     def derived(self) -> Sequence[Part]:
@@ -101,7 +96,6 @@ class ComparisonMask:
             Part(word, (self.bits,), xor=True),
             Part(word, (pairs,), xor=True),
             Part(word, (2, pairs - 1), xor=True),
-            Part(word_for(self.ring_bits), (self.width,)),
         ]
 
     def planes(self, values: Ring) -> Ring:
@@ -109,10 +103,10 @@ class ComparisonMask:
         return to_planes(values)[np.arange(-1, self.bits - 1) % self.bits]
 
     def derive(self, masks: Sequence[Ring]) -> Sequence[Ring]:
-        r, gates, t = masks
+        r, gates = masks
         planes = self.planes(r)
         pairs = planes[0::2] & planes[1::2]
-        return [planes, pairs, gates[0] & gates[1:], from_plane(t, word_for(self.ring_bits))]
+        return [planes, pairs, gates[0] & gates[1:]]
 
 
 class Mask(NamedTuple):

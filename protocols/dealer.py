@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from secfl.protocols.channel import Bytes, Channel, Slot, pack, packed_size, unpack
+from secfl.protocols.channel import Bytes, Channel, Slot, blank, pack, packed_size, unpack
 from secfl.protocols.correlations import (
     BILINEAR,
     Bilinear,
@@ -22,15 +22,15 @@ from secfl.protocols.correlations import (
     Correlation,
     Mask,
     Part,
+    RandomBit,
     Triple,
-    TruncationMask,
 )
 from secfl.protocols.cost import Meter
 from secfl.protocols.generator import SEED_BYTES, Generator, new_seed
 from secfl.protocols.ring import Ring, Shape, Word, count_spans, spans
 
 _KINDS: dict[str, Callable[..., Correlation]] = {
-    kind.__name__: kind for kind in (Triple, TruncationMask, ComparisonMask)
+    kind.__name__: kind for kind in (Triple, RandomBit, ComparisonMask)
 }
 _DONE = b"done"
 
@@ -66,14 +66,11 @@ class Dealer:
         masks = _expand(self._second, stream, _slots(mask_parts, size))
         for part, mask, share in zip(mask_parts, masks, first, strict=False):
             (np.bitwise_xor if part.xor else np.add)(mask, share, out=mask)
-        slots = _slots(derived_parts, size)
-        message = np.zeros(packed_size(slots), np.uint8)
-        for part, value, share, out in zip(
-            derived_parts, kind.derive(masks), first[len(masks) :], unpack(message, slots),
-            strict=True,
-        ):  # fmt: skip
+        message, corrections = blank(_slots(derived_parts, size))
+        derived = zip(kind.derive(masks), first[len(masks) :], corrections, strict=True)
+        for part, (value, share, out) in zip(derived_parts, derived, strict=True):
             (np.bitwise_xor if part.xor else np.subtract)(value, share, out=out)
-        return message.data
+        return message
 
     def _product(
         self, operation: Bilinear, stream: int, word_name: str, pairs: list[Any], shape: Shape
@@ -82,9 +79,9 @@ class Dealer:
 
         @functools.lru_cache(maxsize=1)  # a Gram matrix has the same mask on both sides
         def whole(number: int, shape: Shape) -> Ring:
-            first, second = (_mask_share(g, Mask(number, shape), word) for g in self._generators)
-            first += second
-            return first
+            mask = _mask_share(self._first, Mask(number, shape), word)
+            mask += _mask_share(self._second, Mask(number, shape), word)
+            return mask
 
         def operand(number: int, shape: Shape, transposed: bool) -> Ring:
             mask = whole(number, tuple(shape))
@@ -93,11 +90,7 @@ class Dealer:
         correction = -_mask_share(self._first, Mask(stream, shape), word)
         for left, right in pairs:
             correction += BILINEAR[operation](operand(*left), operand(*right))
-        return pack(b"", [correction])
-
-    @property
-    def _generators(self) -> tuple[Generator, Generator]:
-        return self._first, self._second
+        return pack([correction])
 
 
 @dataclass

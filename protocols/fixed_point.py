@@ -63,7 +63,7 @@ class FixedPoint:
     def check_room(self, low: int, high: int, scale: int, what: str, headroom: int = 0) -> None:
         """Refuse a result in [low, high] * 2^-scale unless it fits with `headroom` bits spare."""
         bits = self.ring_bits - 1 - headroom
-        if -(1 << bits) <= low and high < 1 << bits:
+        if headroom - (1 << bits) <= low and high < 1 << bits:
             return
         reach = max(-low, high)
         factors = max(1, round(scale / max(1, self.fraction_bits)))  # a product has two

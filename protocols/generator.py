@@ -1,11 +1,13 @@
 """Cryptographic randomness: the AES-128-CTR keystream under a key from the operating system."""
 
 import math
+import mmap
 import secrets
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from secfl.protocols.memory import allocate
 from secfl.protocols.ring import Array, Ring, Shape, Word, spans
 
 SEED_BYTES = 16
@@ -14,7 +16,8 @@ SEED_BYTES = 16
 NORMAL_LIMIT = 9.5
 
 _TAG_BYTES = 16
-_ZEROS = memoryview(bytes(1 << 18))
+# Memory that was never written maps to one page of zeros, so it takes no room in the cache.
+_ZEROS = memoryview(mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ))
 
 
 def new_seed() -> bytes:
@@ -32,7 +35,7 @@ class Generator:
 
     def stream(self, number: int, size: int) -> Ring:
         """The first `size` bytes of stream `number`."""
-        out = np.empty(size + _TAG_BYTES, np.uint8)
+        out = allocate(size + _TAG_BYTES)
         view = out.data
         for piece, span in enumerate(spans(size, len(_ZEROS))):
             nonce = (number << 32 | piece).to_bytes(12)

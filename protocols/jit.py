@@ -13,7 +13,6 @@ import numpy as np
 
 Kernel = Callable[..., None]
 
-_WORTH_COMPILING = 1 << 13
 _loading = threading.Lock()
 
 
@@ -23,7 +22,7 @@ def each(size: int) -> Iterable[Any]:
 
 
 def compiled(kernel: Kernel) -> Kernel:
-    """Compile on first use. A kernel writes to its first argument; its arrays are contiguous."""
+    """Compile on first use. Arrays are contiguous, and only those named out… are written to."""
 
     @functools.wraps(kernel)
     def run(*arguments: Any) -> None:
@@ -35,13 +34,13 @@ def compiled(kernel: Kernel) -> Kernel:
     return run
 
 
-def fused(kernel: Kernel) -> Kernel:
-    """An elementwise loop over `each(len(out))`, compiled only for large arrays."""
+def fused(kernel: Kernel, worth_compiling: int = 1 << 13) -> Kernel:
+    """An elementwise loop over `each(len(out))`, compiled only for arrays of at least this size."""
     large = compiled(kernel)
 
     @functools.wraps(kernel)
     def run(out: Any, *arguments: Any) -> None:
-        (large if out.size >= _WORTH_COMPILING else kernel)(out, *arguments)
+        (large if out.size >= worth_compiling else kernel)(out, *arguments)
 
     return run
 
@@ -51,10 +50,10 @@ def _load(kernel: Kernel, types: tuple[tuple[np.dtype[Any], int], ...]) -> Kerne
     import numba
 
     signature = tuple(
-        numba.types.Array(numba.from_dtype(word), ndim, "C", readonly=position > 0)
+        numba.types.Array(numba.from_dtype(word), ndim, "C", readonly=not name.startswith("out"))
         if ndim
         else numba.from_dtype(word)
-        for position, (word, ndim) in enumerate(types)
+        for name, (word, ndim) in zip(kernel.__code__.co_varnames, types, strict=False)
     )
     # Ranks that cache several signatures of one function at the same time can corrupt numba's
     # index. Under a name of its own, each signature has an index to itself.

@@ -3,24 +3,44 @@
 import numpy as np
 
 from secfl.protocols.jit import compiled
+from secfl.protocols.memory import CACHE_LINE, allocate
 from secfl.protocols.ring import Ring
 
-_WORTH_COMPILING = 1 << 19  # multiplications
+_WORTH_COMPILING = 1 << 16  # multiplications
 _ROWS_IN_CACHE = 64
+_LONG_ROW = 32  # elements, from which vector instructions pay
+_REUSED = 8  # times that a row must be read for an aligned copy of it to pay
 
 
 def ring_matmul(a: Ring, b: Ring) -> Ring:
     """a @ b for matrices, or stacks of them. Fastest when b is a transposed view."""
     (m, k), n = a.shape[-2:], b.shape[-1]
-    if min(m, n) == 1 or m * k * n < _WORTH_COMPILING:
+    if m < n and m < 4:  # the kernel's tile is tall
+        return ring_matmul(b.mT, a.mT).mT
+    by_rows = a.strides[-1] == a.itemsize and k >= _LONG_ROW
+    if m * k * n < _WORTH_COMPILING or m < 4 or (n == 1 and not by_rows):
         return np.asarray(np.einsum("...ik,...kj->...ij", a, b))
+    rows, columns = kernel_ready(a, n >= _REUSED), kernel_ready(b.mT, m >= _REUSED)
+    if a.ndim == b.ndim == 2:
+        out = np.empty((m, n), a.dtype)
+        _inner_products(out, rows, columns)
+        return out
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    rows = np.broadcast_to(np.ascontiguousarray(a), (*batch, m, k))
-    columns = np.broadcast_to(np.ascontiguousarray(b.mT), (*batch, n, k))
+    rows, columns = np.broadcast_to(rows, (*batch, m, k)), np.broadcast_to(columns, (*batch, n, k))
     out = np.empty((*batch, m, n), a.dtype)
     for index in np.ndindex(batch):
         _inner_products(out[index], rows[index], columns[index])
     return out
+
+
+def kernel_ready(a: Ring, align: bool = True) -> Ring:
+    """Contiguous rows. The kernel is a third faster where they also start on cache lines."""
+    can_align = align and a.shape[-1] * a.itemsize % CACHE_LINE == 0
+    if a.flags.c_contiguous and not (can_align and a.ctypes.data % CACHE_LINE):
+        return a
+    copy = allocate(a.nbytes).view(a.dtype).reshape(a.shape)
+    copy[...] = a
+    return copy
 
 
 @compiled

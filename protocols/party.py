@@ -5,11 +5,13 @@ from typing import NoReturn
 
 import numpy as np
 
-from secfl.protocols.channel import Channel, Slot, pack, unpack
+from secfl.protocols.channel import Channel, Slot, blank, pack, unpack
 from secfl.protocols.correlations import Source
 from secfl.protocols.cost import Cost, Meter
 from secfl.protocols.errors import ProtocolError
 from secfl.protocols.fixed_point import FixedPoint
+from secfl.protocols.generator import Generator, new_seed
+from secfl.protocols.memory import allocate
 from secfl.protocols.ring import Array, Ring, count_spans, spans
 
 TAG_BYTES = 8
@@ -31,6 +33,9 @@ class Party:
         self._objection: ProtocolError | None = None
         self._tag = _OBJECTION
         self._details: object = ""
+        self.begin("setup", f"with {codec} and block={block}")
+        #: Gives both servers the same words, which nobody else knows.
+        self.common = Generator(self.open_bits(np.frombuffer(new_seed(), np.uint8)).tobytes())
 
     def begin(self, operation: str, details: object = "", lineage: object = None) -> bytes:
         """Start a step, and return its tag. `details` describe it if the servers disagree."""
@@ -42,16 +47,14 @@ class Party:
         return self._tag
 
     def send(self, *arrays: Array) -> None:
-        message = pack(self._tag, arrays)
-        self.meter.sent(self.index, len(message) - TAG_BYTES)
-        self._peer.send(message)
+        self._send(pack(arrays, trailer=self._tag))
 
     def receive(self) -> memoryview:
         message = memoryview(self._peer.receive())
-        if message[:TAG_BYTES] != self._tag:
+        if message[-TAG_BYTES:] != self._tag:
             self._object(message)
         self.meter.sent(1 - self.index, len(message) - TAG_BYTES)
-        return message[TAG_BYTES:]
+        return message[:-TAG_BYTES]
 
     def exchange(self, *arrays: Array) -> memoryview:
         """One round: send some arrays, and return the other server's message."""
@@ -59,19 +62,32 @@ class Party:
         self.send(*arrays)
         return self.receive()
 
-    def swap(self, *shares: Ring) -> list[Ring]:
-        """One round: the other server's shares of these arrays."""
-        return unpack(self.exchange(*shares), [Slot(own.shape, own.dtype) for own in shares])
+    def swap(self, share: Ring) -> Ring:
+        """One round: the other server's share of this array."""
+        return unpack(self.exchange(share), [Slot(share.shape, share.dtype)])[0]
 
-    def open(self, *shares: Ring) -> list[Ring]:
-        """One round: both servers learn the values. Their own shares are overwritten."""
-        for own, other in zip(shares, self.swap(*shares), strict=True):
-            own += other
-        return list(shares)
+    def open(self, share: Ring) -> Ring:
+        """One round: both servers learn the value. It overwrites their own share."""
+        share += self.swap(share)
+        return share
+
+    def open_masked(self, *pairs: tuple[Ring, Ring]) -> list[Ring]:
+        """One round: for each pair of a value x and its mask a, both servers learn x - a."""
+        slots = [Slot(a.shape, a.dtype) for _, a in pairs]
+        message, own = blank(slots, self._tag)
+        for (x, a), out in zip(pairs, own, strict=True):
+            np.subtract(x, a, out=out)
+        self.meter.round()
+        self._send(message)
+        other = self.receive()
+        opened = unpack(allocate(len(other)), slots)
+        for first, second, out in zip(own, unpack(other, slots), opened, strict=True):
+            np.add(first, second, out=out)
+        return opened
 
     def open_bits(self, share: Ring) -> Ring:
         """`open` for words shared by exclusive or."""
-        return np.asarray(share ^ self.swap(share)[0])
+        return np.asarray(share ^ self.swap(share))
 
     def open_large(self, share: Ring, to: int | None = None) -> Ring:
         """Open an array of any size, a block to a round, to both servers or to one.
@@ -91,13 +107,17 @@ class Party:
         sent = size * self.word.itemsize
         return Cost(count_spans(size, 4 * self.block), sent, sent)
 
+    def _send(self, message: memoryview) -> None:
+        self.meter.sent(self.index, len(message) - TAG_BYTES)
+        self._peer.send(message)
+
     def _object(self, message: memoryview) -> NoReturn:
         """Tell each other what the step was, so that both can say where they parted."""
         mine = f"{self.meter.operation} {self._details}".strip()
-        self._peer.send(memoryview(_OBJECTION + mine.encode()))
-        while message[:TAG_BYTES] != _OBJECTION:
+        self._peer.send(memoryview(mine.encode() + _OBJECTION))
+        while message[-TAG_BYTES:] != _OBJECTION:
             message = memoryview(self._peer.receive())
-        theirs = str(message[TAG_BYTES:], "utf-8")
+        theirs = str(message[:-TAG_BYTES], "utf-8")
         first, second = (mine, theirs) if self.index == 0 else (theirs, mine)
         if first == second:
             cause = f"both are at {first}, but of different values, bounds or public operands"

@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 Word = np.dtype[Any]
 
 #: Elements handled at a time, so that a step's temporaries stay in the processor's cache.
-BLOCK = 1 << 15
+BLOCK = 1 << 16
 
 
 def word_for(bits: int) -> Word:

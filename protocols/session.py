@@ -10,7 +10,6 @@ from secfl.protocols.cost import Cost, Meter
 from secfl.protocols.dealer import DealtSource
 from secfl.protocols.errors import InputRefused, RangeError
 from secfl.protocols.fixed_point import FixedPoint, quantise
-from secfl.protocols.generator import Generator, new_seed
 from secfl.protocols.memory import keep_freed_memory
 from secfl.protocols.party import Party
 from secfl.protocols.plain import Bound, as_array, as_interval, check_within
@@ -47,9 +46,6 @@ class Session:
         #: The layer below `Shared`, for protocols that work on ring elements.
         self.core = Party(party, peer, self._source, codec, block, self._meter)
         self._inputs = 0
-        self.core.begin("setup", f"with {codec} and block={block}")
-        own = np.frombuffer(new_seed(), np.uint8)
-        self._common = Generator(self.core.open_bits(own).tobytes())
 
     @property
     def cost(self) -> Cost:
@@ -76,12 +72,12 @@ class Session:
         low, high = self._enclose(interval, scale)
         if self.party == owner:
             share = quantise(self._announce(values, interval, integer), scale, self.codec.word)
-            share -= self._common.words(share.shape, share.dtype)
+            share -= self.core.common.words(share.shape, share.dtype)
         else:
             shape = json.loads(bytes(self.core.exchange()).rstrip(b"\0"))
             if shape is None:
                 raise InputRefused(f"server {owner} refused its own input, and shows why")
-            share = self._common.words(tuple(shape), self.codec.word)
+            share = self.core.common.words(tuple(shape), self.codec.word)
         error = 0.0 if integer else self.codec.unit / 2
         return Shared(self.core, Value(share, low, high, scale, error), tag)
 

@@ -1,17 +1,18 @@
-"""Division of shared ring elements by a power of two, with a dealt mask.
+"""Division of shared ring elements by a power of two, at a bit's worth of traffic.
 
-After Dalskov, Escudero and Keller, "Secure evaluation of quantized neural networks", PETS 2020.
+Shifting each share on its own, as Mohassel and Zhang's SecureML does, is wildly wrong whenever
+the two shares do not wrap around the ring as expected. Here the servers find out, in shares,
+whether they do.
 """
-
-from typing import Any
 
 import numpy as np
 
-from secfl.protocols.correlations import TruncationMask
+from secfl.protocols.conversion import BITS_A_BLOCK, bits_to_ring, bits_to_ring_cost
+from secfl.protocols.correlations import RandomBit
 from secfl.protocols.cost import Cost
 from secfl.protocols.jit import each, fused
 from secfl.protocols.party import Party
-from secfl.protocols.ring import Ring, count_spans, word_for
+from secfl.protocols.ring import Ring, word_for
 
 #: Bits that a value must leave free below the sign.
 HEADROOM = 1
@@ -20,38 +21,46 @@ HEADROOM = 1
 def truncate(party: Party, x: Ring, shift: int) -> Ring:
     """Shares of x / 2^shift, rounded up or down at random so that the mean is exact.
 
-    Needs -2^(l-2) <= x < 2^(l-2) and shift <= l - 2. Opens c, which is uniform.
+    Needs |x| < 2^(l-2) and 0 < shift <= l - 2. Opens one uniform bit an element.
 
-    1. Add 2^(l-2), so that x' is not negative and its top bit is 0.
-    2. Open c = x' + r.
-    3. That sum wrapped around exactly if the top bit of r is 1 and that of c is 0.
-    4. So the result is (c >> shift) - (r >> shift) + wrapped * 2^(l-shift), less the offset.
+    1. Let z = x - 1 + 2^(l-2), whose top bit is 0. Make its shares' low bits uniform.
+    2. The shares' sum wraps exactly if the top bit p of one, or q of the other, is set.
+       That is (p + q + (p ^ q)) / 2, and p and q are already shares of p ^ q by exclusive or.
+    3. Each server shifts its share, and takes off its share of the wrap.
+    4. The carry from the dropped bits is lost with probability 1 - frac(x / 2^shift). Add 1 for
+       it, and remove the offset.
     """
-    word, top = party.word.type, party.bits - 1
-    offset = word(1 << (top - 1))
-    constants = party.one, offset, word((2 << top) - 1), word(shift), word(top), word(1)
-    out = np.empty(x.shape, x.dtype)
+    word, top, first = party.word, party.bits - 1, party.index == 0
+    offset, everything = 1 << (top - 1), (1 << 8 * word.itemsize) - 1
+    before = (offset - 1, 1) if first else (0, everything)  # the offset, and the dither's sign
+    after = (1 - (offset >> shift)) & everything if first else 0
+    constants = np.array([*before, after, (2 << top) - 1, top, shift, top - shift], word)
+    out = np.empty(x.shape, word)
     x, flat = x.ravel(), out.ravel()
-    kind = TruncationMask(party.bits, shift)
-    for span, (r, r_shifted, r_top) in party.source.deal(kind, x.size, party.block):
-        (c,) = party.open(x[span] + r)
-        _unmask(flat[span], c, r_shifted, r_top, *constants)
+    kind = RandomBit(word_for(shift + 1).itemsize)
+    for span, random_bit in party.source.deal(kind, x.size, BITS_A_BLOCK * party.block):
+        tops = np.empty(span.stop - span.start, np.uint8)
+        dither = party.common.words(tops.shape, word_for(shift))
+        _shift(flat[span], tops, x[span], dither, constants)
+        _unwrap(flat[span], bits_to_ring(party, tops, *random_bit), constants[-1])
     return out
 
 
 @fused
-def _unmask(
-    out: Ring, opened: Ring, r_shifted: Ring, r_top: Ring,
-    share_of_1: Any, offset: Any, ring_mask: Any, shift: Any, top: Any, one: Any,
-) -> None:  # fmt: skip
+def _shift(out: Ring, out_tops: Ring, x: Ring, dither: Ring, constants: Ring) -> None:
+    offset, sign, after, ring_mask, top, shift, half_wrap = constants
     for i in each(len(out)):
-        c = (opened[i] + offset) & ring_mask
-        wrapped = r_top[i] * (one - (c >> top))
-        public = (c >> shift) - (offset >> shift)
-        out[i] = share_of_1 * public - r_shifted[i] + (wrapped << (top + one - shift))
+        z = (x[i] + offset + sign * dither[i]) & ring_mask
+        out_tops[i] = z >> top
+        out[i] = (z >> shift) - ((z >> top) << half_wrap) + after
+
+
+@fused
+def _unwrap(out: Ring, tops_differ: Ring, half_wrap: np.unsignedinteger) -> None:
+    for i in each(len(out)):
+        out[i] -= tops_differ[i] << half_wrap
 
 
 def truncate_cost(party: Party, size: int, shift: int) -> Cost:
-    array = size * party.word.itemsize
-    dealt = array + size * word_for(shift).itemsize
-    return Cost(count_spans(size, party.block), array, array, dealt)
+    """p ^ q is multiplied by 2^(l-shift-1), so its shares need only shift + 1 bits."""
+    return bits_to_ring_cost(party, size, word_for(shift + 1).itemsize)

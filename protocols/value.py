@@ -86,13 +86,10 @@ def rescale(party: Party, x: Value, scale: int, what: str = "this value") -> Val
         party.codec.check_room(low, high, scale, what)
         return Value(np.asarray(x.share << min(-shift, party.bits)), low, high, scale, x.error)
     party.codec.check_room(x.low, x.high, x.scale, what, HEADROOM)
-    # Beyond the longest shift, the result lies within one unit of zero, and zero will do.
-    fits = shift < party.bits - HEADROOM
-    share = truncate(party, x.share, shift) if fits else _zeros(party, x.share)
-    low, high = x.low >> shift, -(-x.high >> shift)
-    if not fits:
-        low, high = min(low, 0), max(high, 0)
-    return Value(share, low, high, scale, x.error + 2.0**-scale)
+    low, high, error = x.low >> shift, -(-x.high >> shift), x.error + 2.0**-scale
+    if shift >= party.bits - HEADROOM:  # the result lies within one unit of zero, so zero will do
+        return Value(_zeros(party, x.share), min(low, 0), max(high, 0), scale, error)
+    return Value(truncate(party, x.share, shift), low, high, scale, error)
 
 
 def align(party: Party, operands: Sequence[Operand]) -> list[Value]:
