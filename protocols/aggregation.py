@@ -219,7 +219,7 @@ def _subtract_from_encoding(out: Array, values: Array, scale: np.float64) -> Non
 
 
 # Every client rank would pay numba's start-up, which only large models earn back.
-_kernel = fused(_subtract_from_encoding, worth_compiling=1 << 19)
+_kernel = fused(_subtract_from_encoding, smallest=1 << 19)
 
 
 def _mask(words: Ring, values: Array, scale: float) -> None:

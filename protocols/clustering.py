@@ -28,7 +28,7 @@ def two_means(
     rows: Matrix,
     *,
     min_size: int = 2,
-    starts: int = 8,
+    starts: int = 12,
     iterations: int = 6,
     open_labels: bool = False,
 ) -> Array:
@@ -47,13 +47,17 @@ def two_means(
         raise ValueError("min_size, starts and iterations must each be at least 1")
     gram = _gram(checked_rows(rows))
     n = len(gram)
-    anchors = np.random.default_rng(0).permutation(n)[:starts]  # public: any rows would do
+    anchors = np.resize(np.random.default_rng(0).permutation(n), starts)  # any rows would do
+    # In many dimensions a row's own part in its centre holds it there, wherever it started. So
+    # most starts leave that part out at first. The others keep it, or outliers could not be found.
+    leaves_out = np.arange(starts) % 3 < (2 if n > 3 else 0)
     active = np.ones((n, 1), bool)
     for passes_left in reversed(range(max(1, min(min_size, n - 2 * min_size + 1)))):
-        sides = _start(gram, active, anchors)
+        sides = _start(gram, active, anchors, leaves_out)
         for iteration in range(iterations):
             sides = _opened(sides) if open_labels else sides
-            sides = _nearer(gram, _members(sides, active), leave_out=2 * iteration + 1 < iterations)
+            is_early = 2 * iteration + 1 < iterations
+            sides = _nearer(gram, _members(sides, active), leaves_out & is_early)
         best = _tightest(gram, sides, active)
         if passes_left:
             members = _members(best, active)
@@ -61,11 +65,10 @@ def two_means(
     return np.asarray(_opened(best ^ best[0]).ravel(), np.int64)
 
 
-def _start(gram: Matrix, active: Matrix, anchors: Array) -> Matrix:
-    """For each anchor row, the rows that are nearer to it than the others are on average."""
-    similarity = gram[:, anchors]
-    others = active.sum() - active[anchors].T
-    return similarity * others > (similarity * active).sum(0) - active[anchors].T
+def _start(gram: Matrix, active: Matrix, anchors: Array, leaves_out: Array) -> Matrix:
+    """For each anchor row, the rows that are nearer to it than the average."""
+    similarity, own = gram[:, anchors], active[anchors].T & leaves_out
+    return similarity * (active.sum() - own) > (similarity * active).sum(0) - own
 
 
 def _members(sides: Matrix, active: Matrix) -> Matrix:
@@ -85,15 +88,11 @@ def _centres(gram: Matrix, members: Matrix) -> tuple[Matrix, Matrix, float]:
     return products, _within((products * members).sum(0) * weight, _LONGEST), weight
 
 
-def _nearer(gram: Matrix, members: Matrix, leave_out: bool) -> Matrix:
-    """Whether p1 / ‖c1‖ > p0 / ‖c0‖, found from squares and signs: no root, and no division.
-
-    In many dimensions a row's own part in its centre holds it there, wherever it started. So the
-    early iterations leave that part out.
-    """
+def _nearer(gram: Matrix, members: Matrix, leaves_out: Array) -> Matrix:
+    """Whether p1 / ‖c1‖ > p0 / ‖c0‖, found from squares and signs: no root, and no division."""
     products, squared_lengths, weight = _centres(gram, members)
-    if leave_out:
-        products = _within(products - members * weight, _LONGEST)
+    if leaves_out.any():
+        products = _within(products - (members & leaves_out) * weight, _LONGEST)
     squares = products * products * squared_lengths[::-1]
     negative = np.stack([squares[:, 0] - squares[:, 1], -products[:, 1], products[:, 0]]) < 0
     return np.where(negative[0], negative[1], negative[2])

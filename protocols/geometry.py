@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from secfl.protocols import beaver
 from secfl.protocols.arithmetic import Axis, multiply, total
@@ -57,8 +58,10 @@ def cosine_similarity(party: Party, x: Operand, y: Operand, axis: int, min_norm:
 def _squares(party: Party, x: Value, axis: Axis, keepdims: bool) -> Value:
     """The exact sum of the squares of x as it is held."""
     held = x._replace(error=0.0)
-    blank = total(party, Value(x.share, 0, x.reach**2, 2 * x.scale, 0.0), axis, keepdims)
-    party.codec.check_room(0, 4 * blank.high, blank.scale, "this squared length", HEADROOM)
+    axes = range(x.share.ndim) if axis is None else normalize_axis_tuple(axis, x.share.ndim)
+    most = math.prod(x.share.shape[a] for a in axes) * x.reach**2
+    # A root's operand needs room up to the next power of 4.
+    party.codec.check_room(0, 4 * most, 2 * x.scale, "this squared length", HEADROOM)
     return total(party, multiply(party, held, held, 2 * x.scale), axis, keepdims)
 
 

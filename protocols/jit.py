@@ -1,4 +1,4 @@
-"""Kernels that are written once, and run in NumPy when small and under numba when large.
+"""Kernels that are written once, and run in NumPy until there is enough work for numba.
 
 Loading numba takes about half a second and 55 MiB, which small programs never earn back.
 """
@@ -6,6 +6,7 @@ Loading numba takes about half a second and 55 MiB, which small programs never e
 import functools
 import threading
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
@@ -14,6 +15,21 @@ import numpy as np
 Kernel = Callable[..., None]
 
 _loading = threading.Lock()
+
+
+@dataclass
+class Demand:
+    """The work that a kernel has been asked for, not counting calls too small to gain."""
+
+    smallest: int
+    enough: int
+    total: int = 0
+
+    def justifies(self, work: int) -> bool:
+        if work < self.smallest:
+            return False
+        self.total += work
+        return self.total >= self.enough
 
 
 def each(size: int) -> Iterable[Any]:
@@ -34,13 +50,13 @@ def compiled(kernel: Kernel) -> Kernel:
     return run
 
 
-def fused(kernel: Kernel, worth_compiling: int = 1 << 13) -> Kernel:
-    """An elementwise loop over `each(len(out))`, compiled only for arrays of at least this size."""
-    large = compiled(kernel)
+def fused(kernel: Kernel, smallest: int = 1 << 12) -> Kernel:
+    """An elementwise loop over `each(len(out))`, compiled once it has had a million elements."""
+    machine_code, demand = compiled(kernel), Demand(smallest, enough=1 << 20)
 
     @functools.wraps(kernel)
     def run(out: Any, *arguments: Any) -> None:
-        (large if out.size >= worth_compiling else kernel)(out, *arguments)
+        (machine_code if demand.justifies(out.size) else kernel)(out, *arguments)
 
     return run
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from secfl.protocols.jit import compiled
+from secfl.protocols.jit import Demand, compiled
 from secfl.protocols.memory import CACHE_LINE, allocate
 from secfl.protocols.ring import Ring
 
-_WORTH_COMPILING = 1 << 16  # multiplications
+_MULTIPLICATIONS = Demand(smallest=1 << 14, enough=1 << 24)
 _ROWS_IN_CACHE = 64
 _LONG_ROW = 32  # elements, from which vector instructions pay
 _REUSED = 8  # times that a row must be read for an aligned copy of it to pay
@@ -18,7 +18,7 @@ def ring_matmul(a: Ring, b: Ring) -> Ring:
     if m < n and m < 4:  # the kernel's tile is tall
         return ring_matmul(b.mT, a.mT).mT
     by_rows = a.strides[-1] == a.itemsize and k >= _LONG_ROW
-    if m * k * n < _WORTH_COMPILING or m < 4 or (n == 1 and not by_rows):
+    if m < 4 or (n == 1 and not by_rows) or not _MULTIPLICATIONS.justifies(m * k * n):
         return np.asarray(np.einsum("...ik,...kj->...ij", a, b))
     rows, columns = kernel_ready(a, n >= _REUSED), kernel_ready(b.mT, m >= _REUSED)
     if a.ndim == b.ndim == 2:

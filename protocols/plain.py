@@ -25,7 +25,8 @@ def as_array(values: Any) -> Array:
         raise TypeError("this array has masked entries: fill or drop them first")
     array = np.asarray(values)
     if array.dtype == object and all(isinstance(item, Real) for item in array.flat):
-        array = array.astype(np.float64)  # fractions, or integers of over 64 bits
+        # Fractions, or integers of over 64 bits. Those beyond floats become infinite.
+        array = np.vectorize(lambda n: n if abs(n) < 1e308 else math.inf, [np.float64])(array)
     if array.dtype.kind not in "biuf":
         found = array.dtype if isinstance(values, np.ndarray) else type(values).__name__
         raise TypeError(f"expected real numbers, not {found}")

@@ -1,0 +1,94 @@
+"""Each protocol's declared cost is its measured one, and the meter counts what really moves."""
+
+import numpy as np
+import pytest
+
+from secfl.protocols import Cost, FixedPoint, MeanPlan, aggregation, beaver, simulate, simulation
+from secfl.protocols.comparison import is_negative, is_negative_cost
+from secfl.protocols.party import Party
+from secfl.protocols.truncation import truncate, truncate_cost
+
+# name: (protocol, its operands' shapes, its formula)
+PROTOCOLS = {
+    "open": (Party.open_large, [(9000,)], lambda p: p.open_cost(9000)),
+    "small product": (beaver.multiply, [(6,)] * 2, lambda p: beaver.multiply_cost(p, 6)),
+    "product": (beaver.multiply, [(5000,)] * 2, lambda p: beaver.multiply_cost(p, 5000)),
+    "dot": (beaver.matmul, [(1, 5000), (5000, 1)], lambda p: beaver.matmul_cost(p, 1, 5000, 1)),
+    "square": (beaver.matmul, [(40, 90), (90, 30)], lambda p: beaver.matmul_cost(p, 40, 90, 30)),
+    "tall": (beaver.matmul, [(900, 8), (8, 2)], lambda p: beaver.matmul_cost(p, 900, 8, 2)),
+    "wide": (beaver.matmul, [(2, 8), (8, 900)], lambda p: beaver.matmul_cost(p, 2, 8, 900)),
+    "gram": (beaver.twice_gram, [(10, 900)], lambda p: beaver.twice_gram_cost(p, 10, 900)),
+    "truncation": (
+        lambda p, x: truncate(p, x, 12),
+        [(9000,)],
+        lambda p: truncate_cost(p, 9000, 12),
+    ),
+    "sign": (
+        lambda p, x: is_negative(p, x, 23),
+        [(9024,)],
+        lambda p: is_negative_cost(p, 9024, 23),
+    ),
+}
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_a_protocol_costs_what_its_formula_says(name, bits):
+    protocol, shapes, formula = PROTOCOLS[name]
+
+    def program(mpc):
+        mpc.core.begin("protocol")
+        protocol(mpc.core, *(np.zeros(shape, mpc.codec.word) for shape in shapes))
+        assert mpc.costs["protocol"] == formula(mpc.core)
+        return mpc.costs["protocol"]
+
+    assert simulate(program, codec=FixedPoint(bits, 12), block=1024).rounds > 0
+
+
+def test_opening_a_mean_costs_what_its_formula_says():
+    plan = MeanPlan(bound=1, clients=1, quorum=1)
+    upload = aggregation.mask_update(np.zeros(10_000), plan)
+
+    def program(mpc):
+        total = aggregation.RunningSum(upload.layout, plan)
+        total.add_masked(upload.masked) if mpc.party else total.add_seed(upload.seed)
+        mpc.core.begin("mean")
+        total.open(mpc.core)
+        return mpc.costs["mean"], aggregation.open_cost(mpc.core, upload.layout, plan)
+
+    measured, declared = simulate(program, block=1024)
+    assert measured == declared == Cost(4, 40_008, 40_008)
+
+
+def test_the_meter_counts_the_bytes_on_every_link(monkeypatch):
+    between, dealt = [], []
+    send, receive = simulation._Pipe.send, simulation._DealerCall.receive
+    monkeypatch.setattr(simulation._Pipe, "send", lambda p, m: (between.append(len(m)), send(p, m)))
+    monkeypatch.setattr(
+        simulation._DealerCall, "receive", lambda d: dealt.append(receive(d)) or dealt[-1]
+    )
+    sessions = {}
+
+    def program(mpc):
+        x = mpc.input(np.zeros(64), owner=0, bound=1)
+        for _ in range(7):  # enough to leave some of the pool unused
+            (x * x < x @ x).reveal(to=0)
+        sessions[mpc.party] = mpc
+
+    simulate(program)
+    cost = sessions[0].cost
+    assert sessions[0].costs == sessions[1].costs
+    assert {"input", "multiply", "matmul", "less", "reveal", "pool"} < set(sessions[0].costs)
+    assert len(between) == 2 * cost.rounds
+    assert sum(between) == cost.server0 + cost.server1 + 8 * len(between)
+    assert 0 <= sum(map(len, dealt)) - cost.dealer < 8 * len(dealt)
+
+
+@pytest.mark.parametrize(("bound", "most"), [(1, 64), (2**41, 100)])
+def test_a_comparison_moves_few_bytes(bound, most):
+    def program(mpc):
+        x, y = (mpc.input(np.zeros(64_000), owner=k, bound=bound) for k in (0, 1))
+        assert (x < y).shape == x.shape
+        return mpc.costs["less"]
+
+    assert 8 < simulate(program).bytes / 64_000 <= most
