@@ -22,7 +22,7 @@ _LOCAL_RANK_VARIABLES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM
 @app.command()
 def train(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE.toml]", help="The experiment's settings.")
+        Path | None, typer.Argument(metavar="FILE.toml", help="The experiment's settings.")
     ] = None,
     overrides: Annotated[
         list[str] | None,
@@ -36,7 +36,10 @@ def train(
         typer.Option(metavar="N", help="Processes to start. Default: 3, and one for each client."),
     ] = None,
 ) -> None:
-    """Run an experiment: start its ranks, or under mpirun be one of them."""
+    """Run an experiment, and save its models and metrics.
+
+    It starts the MPI ranks itself, unless it was started by mpirun.
+    """
     from secfl.config import load_config
     from secfl.display import progress, show_summary
     from secfl.errors import ConfigError
@@ -48,7 +51,7 @@ def train(
 
         if ranks is not None:
             raise ConfigError("Under mpirun, its -n sets the number of ranks. Leave out --ranks.")
-        with progress() as watch:
+        with progress(redraw=False) as watch:
             folder = run_rank(config, lambda: RunFolder.create(out, config), watch)
     else:
         from secfl.data.partition import load_holdings
@@ -59,7 +62,7 @@ def train(
         )  # refuse bad data before any rank starts
         command = launch_command(config.data.clients, ranks)
         folder = RunFolder.create(out, config)
-        with progress() as watch:
+        with progress(redraw=True) as watch:
             launch(command, folder, watch)
     if folder:
         show_summary(folder)
@@ -71,7 +74,7 @@ def predict(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Images: CSV, TSV, NPY or IDX.")],
     client: Annotated[int, typer.Option(metavar="N", help="The client whose model answers.")],
 ) -> None:
-    """Classify each record in FILE with a client's model, and print one label a line."""
+    """Print a label for each image in FILE, from a client's model."""
     from secfl.predict import predict_file
 
     sys.stdout.writelines(f"{label}\n" for label in predict_file(run, client, file).tolist())

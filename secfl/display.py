@@ -21,9 +21,10 @@ _MAX_LISTED = 24
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[Round], None]]:
-    """Yield a function that shows each round: as a bar on a terminal, and elsewhere as lines."""
+def progress(*, redraw: bool) -> Iterator[Callable[[Round], None]]:
+    """Yield a function that shows each round: as a bar if we may redraw, or else as lines."""
     console = _console(stderr=True)
+    redraw = redraw and console.is_terminal
     bar = Progress(
         BarColumn(bar_width=20),
         TimeElapsedColumn(),
@@ -31,7 +32,7 @@ def progress() -> Iterator[Callable[[Round], None]]:
         console=console,
         transient=True,
         refresh_per_second=4,
-        disable=not console.is_terminal,
+        disable=not redraw,
     )
     job = bar.add_task("starting the ranks", total=None)
     named: set[int] = set()
@@ -48,7 +49,7 @@ def progress() -> Iterator[Callable[[Round], None]]:
             accuracies[training] = metrics.accuracy
         status = _status(metrics, accuracies.get(training))
         bar.update(job, completed=metrics.done, total=metrics.expected, description=status)
-        if not console.is_terminal and metrics.seconds >= next_line:
+        if not redraw and metrics.seconds >= next_line:
             next_line = metrics.seconds + _LINE_SECONDS
             console.print(status)
 

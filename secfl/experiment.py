@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from secfl.aggregation import AGGREGATIONS
 from secfl.config import load_config, method_settings
@@ -131,6 +134,8 @@ def accuracy_on_test(learner: Learner, *, model: Start | None) -> list[int]:
 
 @task
 def save_own_model(learner: Learner, *, folder: str) -> None:
+    if not all(np.isfinite(values).all() for values in learner.own.values()):
+        logging.warning("Client %d's model is not finite: its training diverged.", learner.number)
     RunFolder(Path(folder)).save_model((learner.number,), learner.own)
 
 

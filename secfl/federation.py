@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -43,7 +43,7 @@ class Federation:
         self._records = records
         self._report = report
         self._started = time.perf_counter()
-        self._absent: Members = ()
+        self._absent: dict[Members, Members] = {}
         self._done, self._expected = 0, config.rounds * len(self.clients)
 
     @property
@@ -61,29 +61,17 @@ class Federation:
             self._server.receive(member)
 
     def average(
-        self, call: partial[Weights], members: Members, *, noise: float, by_records: bool = False
-    ) -> Weights:
-        """The mean of the members' models, to which each server adds N(0, noise²)."""
-        weights = [self._records[member] if by_records else 1 for member in members]
-        plan = MeanPlan(
-            bound=self.config.training.bound,
-            clients=len(members),
-            max_weight=max(weights),
-            mean_weight=min(weights),
-            noise=noise * sum(weights),
-            quorum=QUORUM,
-        )
-        self._send(call, members, reply="model", plan=asdict(plan), by_records=by_records)
-        try:
-            mean = self._aggregation.mean(self._server, plan, members)
-        except QuorumError:
-            raise RunError(
-                f"Fewer than {QUORUM} of {len(members)} clients had a model that was finite and"
-                f" within ±{plan.bound:g}. Lower training.learning_rate, or raise training.bound."
-            ) from None
-        self._absent = mean.left_out
-        self.left_out.update(mean.left_out)
-        return {name: values.astype(np.float32, copy=False) for name, values in mean.values.items()}
+        self, calls: dict[Members, partial[Weights]], *, noise: float, by_records: bool = False
+    ) -> dict[Members, Weights]:
+        """Each cluster's mean model, to which each server adds N(0, noise²).
+
+        All the clusters are asked before any is waited for, so that they work at the same time.
+        """
+        plans = {members: self._plan(members, noise, by_records) for members in calls}
+        for members, call in calls.items():
+            plan = asdict(plans[members])
+            self._send(call, members, reply="model", plan=plan, by_records=by_records)
+        return {members: self._mean_model(members, plan) for members, plan in plans.items()}
 
     def count(self, call: partial[list[int]], members: Members) -> list[int]:
         """The exact sums of the members' counts."""
@@ -100,9 +88,9 @@ class Federation:
         self._send(call, members, reply="row")
         return self._aggregation.rows(self._server, members)
 
-    def expect(self, rounds: int, members: Members) -> None:
+    def expect(self, rounds: int, clusters: list[Members]) -> None:
         """Announce work besides the final training, for the estimate of the time remaining."""
-        self._expected += rounds * len(members)
+        self._expected += rounds * sum(map(len, clusters))
 
     def end_round(self, role: str, members: Members, number: int, model: Start | None) -> None:
         """Record a round. Now and then in a final training, measure `model` too."""
@@ -112,12 +100,35 @@ class Federation:
             records, correct = self.count(partial(validate, model=model), members)
             accuracy = correct / records
         self._done += len(members)
-        absent, self._absent = self._absent, ()
+        absent = self._absent.pop(members, ())
         self._report(
             Round(role, members, number, accuracy, absent, self.seconds, self._done, self._expected)
         )
 
-    def _send(self, call: partial[Any], members: Sequence[int], **request: object) -> None:
+    def _plan(self, members: Members, noise: float, by_records: bool) -> MeanPlan:
+        weights = [self._records[member] if by_records else 1 for member in members]
+        return MeanPlan(
+            bound=self.config.training.bound,
+            clients=len(members),
+            max_weight=max(weights),
+            mean_weight=min(weights),
+            noise=noise * sum(weights),
+            quorum=QUORUM,
+        )
+
+    def _mean_model(self, members: Members, plan: MeanPlan) -> Weights:
+        try:
+            mean = self._aggregation.mean(self._server, plan, members)
+        except QuorumError:
+            raise RunError(
+                f"Fewer than {QUORUM} of {len(members)} clients had a model that was finite and"
+                f" within ±{plan.bound:g}. Lower training.learning_rate, or raise training.bound."
+            ) from None
+        self._absent[members] = mean.left_out
+        self.left_out.update(mean.left_out)
+        return {name: values.astype(np.float32, copy=False) for name, values in mean.values.items()}
+
+    def _send(self, call: partial[Any], members: Members, **request: object) -> None:
         header, arrays = pack(call)
         self._server.send(members, header | request | {"members": members}, arrays)
 

@@ -1,6 +1,7 @@
 """Starting an experiment's ranks on this machine, and watching them to the end."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -47,7 +48,7 @@ def launch_command(clients: int, ranks: int | None) -> list[str]:
 def launch(command: list[str], folder: RunFolder, watch: Callable[[Round], None]) -> None:
     """Run the job, passing each round that it records to `watch`."""
     offset, running = 0, True
-    with _job([*command, str(folder.path)], folder.log) as job:
+    with _job([*command, str(folder.path.absolute())], folder.log) as job:
         while running:
             with suppress(subprocess.TimeoutExpired):
                 job.wait(_POLL_SECONDS)
@@ -58,9 +59,10 @@ def launch(command: list[str], folder: RunFolder, watch: Callable[[Round], None]
     said = folder.log.read_text(encoding="utf-8", errors="replace").strip()
     # MPICH can exit 0 from a job that was cut short, so the summary is the proof.
     if job.returncode or not folder.summary.exists():
-        explained = said.startswith("secfl: ")
-        unexplained = f"The job ended early, with status {job.returncode}.\n{said}".strip()
-        raise RunError(said.removeprefix("secfl: ") if explained else unexplained)
+        # A rank's own report, without the banner that Open MPI adds to an abort.
+        report = re.search(r"^secfl: (.*?)(^-{20}|\Z)", said, re.MULTILINE | re.DOTALL)
+        cause = report[1] if report else f"The job ended early (status {job.returncode}).\n{said}"
+        raise RunError(cause.strip())
     if said:
         print(printable(said), file=sys.stderr)
 
@@ -78,6 +80,9 @@ def _job(command: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
         )
     try:
         yield job
+    except KeyboardInterrupt:
+        print(f"secfl: Stopped. {printable(str(log.parent))} is unfinished.", file=sys.stderr)
+        raise
     finally:
         # Gently first: on SIGINT the ranks remove their shared memory.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
@@ -103,7 +108,7 @@ def _mpiexec() -> list[str]:
         if not open_mpi:
             return [path]
         as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
-        return [path, "--oversubscribe", "--bind-to", "none", "--quiet", *as_root]
+        return [path, "--oversubscribe", "--bind-to", "none", *as_root]
     raise RunError(
         f"mpi4py uses {vendor}, but no mpiexec of {vendor} is on the PATH."
         " Add it, or start the ranks yourself: mpirun -n N secfl train"

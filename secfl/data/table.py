@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 import reprlib
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,7 +25,7 @@ Row = tuple[int, list[str]]
 
 
 def read_table(path: Path, pixels: int) -> NDArray[np.float32]:
-    """The pixel columns. A title, a header, and columns named as labels or an index are skipped."""
+    """The pixel columns, without the title, header, labels or index that may come with them."""
     rows: Iterator[Row] = itertools.dropwhile(
         lambda row: _is_title(row[1], pixels), _rows(path, pixels)
     )
@@ -32,7 +33,7 @@ def read_table(path: Path, pixels: int) -> NDArray[np.float32]:
     if first is None:
         raise DataError(f"{path} holds no row of {pixels} numbers.")
     width = len(first[1])
-    columns = _pixel_columns(path, first)
+    columns = _pixel_columns(path, first, pixels)
     if columns is None:
         columns, rows = list(range(width)), itertools.chain([first], rows)
     if len(columns) != pixels:
@@ -69,32 +70,43 @@ def _is_title(cells: list[str], pixels: int) -> bool:
     return len(filled) < pixels / 2 and _number(filled[0]) is None
 
 
-def _pixel_columns(path: Path, row: Row) -> list[int] | None:
-    """The columns that a header gives to pixels, or None if `row` is a record."""
+def _pixel_columns(path: Path, row: Row, pixels: int) -> list[int] | None:
+    """The columns that a header gives to pixels, in their order, or None if `row` is a record."""
     line, cells = row
-    names = {
-        column: cell.strip()
-        for column, cell in enumerate(cells)
-        if cell.strip("# ").lower() not in _NOT_PIXELS
-    }
-    values = [_number(name) for name in names.values()]
-    # pandas names columns 0, 1, 2... unless told otherwise.
-    numbered = values in (list(range(len(values))), list(range(1, len(values) + 1)))
-    if not numbered and any(value is not None for value in values):
+    names = [cell.strip("# ") for cell in cells]
+    if series := _series(names, pixels):
+        return series
+    columns = [column for column, name in enumerate(names) if name.lower() not in _NOT_PIXELS]
+    names = [names[column] for column in columns]
+    if len(set(names)) < len(names) or any(_number(name) is not None for name in names):
         return None
-    places = [[int(digits) for digits in re.findall(r"\d{1,9}", name)] for name in names.values()]
+    places = [[int(digits) for digits in re.findall(r"\d{1,9}", name)] for name in names]
     if all(places) and places != sorted(places):
         raise DataError(
             f"{path}, line {line}: the numbers in the column names are out of order."
             " Put the pixels row by row, from the top left."
         )
-    return list(names)
+    return columns
+
+
+def _series(names: list[str], pixels: int) -> list[int] | None:
+    """The columns named like pixel0 to pixel63, V1 to V64, or as pandas does, 0 to 63."""
+    stems: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+    for column, name in enumerate(names):
+        if match := re.fullmatch(r"(\D*)(\d{1,9})", name):
+            stems[match[1]].append((int(match[2]), column))
+    for stem, found in stems.items():
+        # Bare numbers are names only when in order. Otherwise they are a record's pixels.
+        numbers, columns = zip(*(sorted(found) if stem else found), strict=True)
+        if numbers in (tuple(range(pixels)), tuple(range(1, pixels + 1))):
+            return list(columns)
+    return None
 
 
 def _parse(path: Path, row: Row, width: int, columns: list[int]) -> NDArray[np.float32]:
     line, cells = row
-    # A label column at the end may be left empty.
-    if not columns[-1] < len(cells) <= width:
+    # A column of labels or notes at the end may be left empty.
+    if not max(columns) < len(cells) <= width:
         raise DataError(f"{path}, line {line}: {len(cells)} cells, but the table has {width}.")
     try:
         return _floats([float(cells[column]) for column in columns])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,25 +15,30 @@ if TYPE_CHECKING:
 
 def train(
     federation: Federation,
-    members: Members,
+    clusters: list[Members],
     update: Callable[..., Weights],
     *,
     noise: float,
     role: str = "final",
     rounds: int | None = None,
     by_records: bool = False,
-) -> Start:
-    """Rounds of secure averaging: members run `update`, and the servers open the noised mean.
+) -> list[Start]:
+    """A model for each cluster. Each round its members run `update`, and the servers average.
 
     Each role and set of members has initial weights of its own. With a common start, the first
     sums of two overlapping sets could be subtracted to give the update of those in only one.
     """
-    model: Start = federation.seed(role, members)
+    seed = partial(federation.seed, role)
+    models: Mapping[Members, Start] = {members: seed(members) for members in clusters}
     for number in range(1, (federation.config.rounds if rounds is None else rounds) + 1):
-        step = partial(update, model=model, seed=federation.seed(role, members, number))
-        model = federation.average(step, members, noise=noise, by_records=by_records)
-        federation.end_round(role, members, number, model)
-    return model
+        calls = {
+            members: partial(update, model=model, seed=seed(members, number))
+            for members, model in models.items()
+        }
+        models = federation.average(calls, noise=noise, by_records=by_records)
+        for members, model in models.items():
+            federation.end_round(role, members, number, model)
+    return list(models.values())
 
 
 @task

@@ -55,11 +55,11 @@ def run(federation: Federation, settings: Settings) -> Outcome:
     if settings.true_groups:
         tree, partition = None, [everyone[group::groups] for group in range(groups)]
     else:
-        model = method.probe(everyone)
+        [model] = method.probe([everyone])
         tree = method.grow(method.evaluate(everyone, model), model)
         partition = sorted(select(tree)[0])
     # Steps 8 and 9: the servers keep one fully trained model a cluster.
-    return Outcome([Cluster(members, method.train(members)) for members in partition], tree)
+    return Outcome(list(map(Cluster, partition, method.train(partition))), tree)
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,10 @@ class Method:
     def split(self, members: Members) -> list[Members]:
         """Steps 2 to 4: two sides, by the cosine distance between the members' signatures."""
         federation, settings, rounds = self.federation, self.settings, self.probe_rounds
-        federation.expect(rounds, members)
-        model = train(
+        federation.expect(rounds, [members])
+        [model] = train(
             federation,
-            members,
+            [members],
             local_update,
             noise=settings.noise,
             role="signature",
@@ -95,17 +95,19 @@ class Method:
         federation.end_round("signature", members, rounds, model)
         return [tuple(np.array(members)[labels == side].tolist()) for side in (0, 1)]
 
-    def train(self, members: Members, role: str = "final", rounds: int | None = None) -> Start:
+    def train(
+        self, clusters: list[Members], role: str = "final", rounds: int | None = None
+    ) -> list[Start]:
         """Step 5: from fresh weights, with each embedding drawn towards its class's mean."""
         update = partial(prototype_update, weight=self.settings.prototype_weight)
         return train(
-            self.federation, members, update, noise=self.settings.noise, role=role, rounds=rounds
+            self.federation, clusters, update, noise=self.settings.noise, role=role, rounds=rounds
         )
 
-    def probe(self, members: Members) -> Start:
+    def probe(self, clusters: list[Members]) -> list[Start]:
         """Step 5 for t rounds, to judge a cluster by."""
-        self.federation.expect(self.probe_rounds, members)
-        return self.train(members, "probe", self.probe_rounds)
+        self.federation.expect(self.probe_rounds, clusters)
+        return self.train(clusters, "probe", self.probe_rounds)
 
     def evaluate(self, members: Members, model: Start, **rivals: Start) -> Node:
         """Step 6*: the accuracy of `model`, and its gain on each rival, on the members' records."""
@@ -126,7 +128,7 @@ class Method:
         sides = self.split(node.members)
         if min(map(len, sides)) < self.settings.min_size:
             return replace(node, stopped="a side of its split was too small")
-        models = [self.probe(side) for side in sides]
+        models = self.probe(sides)
         children = [
             self.evaluate(sides[k], models[k], on_parent=model, on_sibling=models[1 - k])
             for k in (0, 1)

@@ -13,5 +13,5 @@ class Settings(Section):
 def run(federation: Federation, settings: Settings) -> Outcome:
     """Secure averaging alone, weighted by record counts."""
     everyone = federation.clients
-    model = train(federation, everyone, local_update, noise=settings.noise, by_records=True)
+    [model] = train(federation, [everyone], local_update, noise=settings.noise, by_records=True)
     return Outcome([Cluster(everyone, model)])

@@ -32,6 +32,12 @@ TABLES = {
     "r": table(['""', *(f'"V{n + 1}"' for n in range(64))], before=['"1"']),
     "excel": "\ufeffsep=;\r\n" + table(NAMES, cell="{},0", sep=";", end="\r\n") + ";;;\r\n",
     "title": "Digits, scanned in May\n\n" + table(NAMES, after=[""], end="\n\n"),
+    "notes": table([*NAMES, "notes"], after=["blurred"]),
+    "sorted-by-name": "".join(
+        ",".join(str(row[column]) for column in np.argsort(NAMES)) + "\n"
+        for row in [NAMES, *PIXELS]
+    ),
+    "sklearn": table([f"pixel_{n // 8}_{n % 8}" for n in range(64)] + ["target"], after=[1]),
     "old-mac": table(end="\r"),
 }
 
@@ -49,7 +55,8 @@ BAD_TABLES = {
     "line 1: 2 columns": "1,2\n" + table(),
     "line 2, column 1: 'n/a' is not a number": table(NAMES).replace("\n0,", "\nn/a,", 1),
     "line 1, column 1: '' is not a number": table()[1:],
-    "out of order": table(sorted(NAMES)),
+    "out of order": table([f"x{n % 8}y{n // 8}" for n in range(64)]),
+    "line 1, column 1: 'NA' is not a number": table(["NA"] * 64),
     "image 1, pixel 1 is nan": "nan" + table()[1:],
     "image 1, pixel 3 is 50, but the model takes values from 0 to 16": table(cell="{}0"),
     "looks scaled to 0..1": table(cell="{}e-2"),
