@@ -103,7 +103,10 @@ Place = tuple[int, Roster, Mapping[int, Channel]]
 
 @contextlib.contextmanager
 def _mpi_channels(comm: Any, clients: int, timeout: float) -> Iterator[Place]:
-    world = load_mpi().COMM_WORLD
+    try:
+        world = load_mpi().COMM_WORLD
+    except SecflError as error:
+        raise SystemExit(f"secfl: {error}") from None
     comm = world if comm is None else comm
     try:
         roster = Roster(comm.size, clients)

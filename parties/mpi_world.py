@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import time
+import warnings
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
@@ -20,7 +21,9 @@ _TIME_TO_PRINT = 0.1
 @functools.cache
 def load_mpi() -> ModuleType:
     try:
-        from mpi4py import MPI
+        with warnings.catch_warnings():  # its guess at a foreign launcher is checked below
+            warnings.filterwarnings("ignore", "suspicious MPI")
+            from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise SecflError(
             "no MPI library could be loaded. Install one with `pip install mpich`, or load your "

@@ -5,11 +5,6 @@ from secfl.protocols import FixedPoint, share, simulate
 from secfl.protocols.jit import Demand
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(20270102)
-
-
 @pytest.fixture(params=["numpy", "numba"])
 def kernels(request, monkeypatch):
     """Which of the two runs depends on what the process did before, so test each."""

@@ -1,0 +1,193 @@
+"""The jobs that the tests start under mpiexec. Usage: programs.py NAME [ARGUMENT...]"""
+
+import json
+import os
+import sys
+import time
+import tracemalloc
+import zlib
+
+import numpy as np
+
+from secfl.parties import mpi_transport, run_federation, run_mpi
+from secfl.parties.encryption import EncryptedChannel
+from secfl.parties.roster import Roster
+from secfl.protocols import MeanPlan, RangeError, two_means
+
+
+def show(result):
+    if result is not None:
+        os.write(1, json.dumps(result, default=lambda a: a.tolist()).encode() + b"\n")
+
+
+def world():
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD
+
+
+def arithmetic(mpc):
+    """Also run by `simulate`, for comparison."""
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, 200_000))
+    x = mpc.input(a if mpc.party == 0 else None, owner=0, bound=1.0)
+    y = mpc.input(b if mpc.party == 1 else None, owner=1, bound=1.0)
+    rows = np.repeat(np.eye(2), 3, 0)
+    return {
+        "dot": (x @ y).reveal(),
+        "below": (x < y).sum().reveal(),
+        "products": (x * y).sum().reveal(),
+        "labels": two_means(mpc.input(rows, owner=1, bound=1)),
+        "costs": {name: vars(cost) for name, cost in mpc.costs.items()},
+    }
+
+
+def plain_run():
+    show(run_mpi(arithmetic))
+
+
+def beside_the_application():
+    """Two sessions on halves of the job, while the application's own messages are in flight."""
+    comm = world().Split(world().rank % 2)
+    letter = comm.isend(f"from {comm.rank}", (comm.rank + 1) % 3, tag=0)
+    value = 2 + world().rank % 2
+    results = [
+        run_mpi(lambda mpc: (mpc.input(value, owner=0, bound=4) ** n).reveal(), comm)
+        for n in (2, 3)
+    ]  # noqa: B023
+    show([world().rank, results, comm.recv(tag=0)])
+    letter.wait()
+
+
+def crossing_messages(*sizes):
+    """Both servers send everything before either receives anything."""
+    network = mpi_transport.MpiNetwork(world(), Roster(3), timeout=60)
+    if world().rank < 2:
+        link = EncryptedChannel(network.channels[1 - world().rank], "the other server")
+        sent = []
+        for size in map(int, sizes):
+            message = np.resize(np.random.default_rng(size).integers(0, 256, 9973, np.uint8), size)
+            sent.append((size, zlib.crc32(message)))
+            link.send(message.data)
+        show(sent == [(len(m), zlib.crc32(m)) for m in (link.receive() for _ in sent)])
+    network.close()
+
+
+def eavesdropped():
+    """Whether a recognisable message can be seen in what MPI carries."""
+    seen, send = [], mpi_transport.MpiChannel.send
+    mpi_transport.MpiChannel.send = lambda link, m: (seen.append(bytes(m)), send(link, m))
+
+    def client(client):
+        client.send({"word": "swordfish"}, {"a": np.frombuffer(b"swordfish" * 2000, np.uint8)})
+        return [sum(map(len, seen)) > 36_000, any(b"swordfish" in frame for frame in seen)]
+
+    show(run_federation(lambda s: s.receive(0).header, client, clients=1))
+
+
+def weighted_mean():
+    """Client 3 has a NaN. The rest also share a row each, and read the mean back."""
+    plan = MeanPlan(bound=10, clients=5, max_weight=5)
+
+    def server(server):
+        mean = server.mean(plan)
+        server.send(None, {"counted": mean.clients}, mean.value)
+        rows = server.gather([4, 0, 2], bound=5)
+        return {"left out": mean.left_out, "weight": mean.weight, "rows": rows.reveal()}
+
+    def client(client):
+        for n in client.numbers:
+            try:
+                client.share(
+                    {"w": np.full(3000, np.nan if n == 3 else n, "f4")}, plan, weight=n + 1
+                )
+            except RangeError:
+                client.abstain()
+        header, arrays = client.receive()
+        for n in sorted({0, 2, 4} & set(client.numbers)):
+            client.share_row([n, -n], bound=5)
+        return {**header, "mean": np.unique(arrays["w"])}
+
+    show(run_federation(server, client, clients=5))
+
+
+def many_uploads(clients):
+    plan = MeanPlan(bound=1, clients=int(clients))
+
+    def server(server):
+        tracemalloc.start()
+        mean = server.mean(plan)
+        peak = tracemalloc.get_traced_memory()[1]
+        return {"peak": peak, "mean": mean.value.max(), "uploaded": server.uploaded}
+
+    def client(client):
+        for _ in client.numbers:
+            client.share(np.full(100_000, 0.5, np.float32), plan)
+
+    show(run_federation(server, client, clients=plan.clients))
+
+
+def mishap(what):
+    plan = MeanPlan(bound=1, clients=3)
+
+    def server(server):
+        if what == "both servers raise":
+            server.mpc.input(0, owner=0, bound=1e7) ** 2
+        if what == "bad input":
+            server.mpc.input(31337, owner=1, bound=1)
+        if what == "skipped reveal" and server.party == 0:
+            server.mpc.input(0, owner=0, bound=1).reveal()
+        if what == "server stalls" and server.party == 1:
+            time.sleep(60)
+        server.mean(plan)
+
+    def client(client):
+        odd = client.numbers == (1,)
+        actions = {
+            "client raises": lambda: 1 / 0,
+            "client exits": sys.exit,
+            "client stalls": lambda: time.sleep(60),
+            "other shape": lambda: client.share([0, 0], plan),
+            "other plan": lambda: client.share(0, MeanPlan(bound=2, clients=3)),
+            "wrong call": lambda: client.send({}),
+            "client forgets": lambda: None,
+            "below quorum": client.abstain,
+            "one too many": lambda: [client.share(0, plan) for _ in range(2)],
+        }
+        actions[what]() if odd and what in actions else client.share(0, plan)
+
+    print(f"pid {os.getpid()}\n", end="", flush=True)
+    run_federation(server, client, clients=3, timeout=2 if "stalls" in what else 60)
+
+
+def long_idle():
+    """The dealer and client 1 hear nothing for far longer than the deadline, but work goes on."""
+
+    def server(server):
+        for _ in range(30):
+            server.receive(0)
+        server.send([1], {"done": True})
+
+    def client(client):
+        if client.numbers == (1,):
+            return client.receive().header
+        for _ in range(30):
+            time.sleep(0.1)
+            client.send({})
+        return None
+
+    world().Barrier()
+    show(run_federation(server, client, clients=2, timeout=1))
+
+
+def processor_share_while_waiting():
+    def program(mpc):
+        start = time.process_time()
+        time.sleep(mpc.party * 1.0)
+        mpc.input(0, owner=0, bound=1)
+        return time.process_time() - start
+
+    show(run_mpi(program))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

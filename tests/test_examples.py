@@ -1,0 +1,43 @@
+"""The examples, and the Python in the README and the embedding guide, run as written."""
+
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_diabetes
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+
+
+def numbers(text):
+    return [float(number) for number in re.findall(r"-?\d+\.?\d*(?:e-\d+)?", text)]
+
+
+def test_two_party_statistics_are_those_of_the_pooled_table(mpirun):
+    table = load_diabetes(scaled=False).data[:, 2:4]
+    expected = [*table.mean(0), *table.std(0), np.corrcoef(table.T)[0, 1], sum(table[:, 0] >= 30)]
+    job = mpirun(3, EXAMPLES / "two_party_statistics.py")
+    assert numbers(job.stdout) == pytest.approx(expected, abs=2e-4), job.stderr
+
+
+def test_linear_regression_finds_the_least_squares_solution(capsys):
+    example = runpy.run_path(EXAMPLES / "linear_regression.py", run_name="__main__")
+    solution = np.linalg.lstsq(example["features"], example["targets"])[0]
+    assert numbers(capsys.readouterr().out) == pytest.approx(solution, abs=2e-4)
+
+
+def test_the_torch_loop_learns(mpirun):
+    job = mpirun(7, EXAMPLES / "torch_loop.py")
+    accuracies = numbers(job.stdout)[1::2]
+    assert len(accuracies) == 4, job.stderr
+    assert np.mean(accuracies) > 0.85
+
+
+def test_the_custom_channel_carries_a_comparison():
+    command = [sys.executable, EXAMPLES / "custom_channel.py"]
+    assert subprocess.check_output(command, text=True, timeout=60) == "server 1 is richer\n"
