@@ -1,6 +1,5 @@
 """The client role: it talks to the two servers, and to nobody else."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,7 +31,7 @@ class Client:
         is sent. The client may then `abstain`.
         """
         upload = mask_update(values, plan, weight)
-        header = {"plan": dataclasses.asdict(plan), "layout": upload.layout}
+        header = {"plan": plan.terms, "layout": upload.layout}
         self._upload("share", header, upload.seed, upload.masked)
 
     def abstain(self) -> None:

@@ -10,7 +10,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 from secfl.parties.mpi_world import load_mpi
@@ -22,6 +21,7 @@ from secfl.protocols.ring import spans
 
 _SPIN, _SHORTEST_SLEEP, _LONGEST_SLEEP, _CROWDED_SLEEP = 200e-6, 50e-6, 5e-3, 20e-3
 _CROWD = 64  # ranks
+_POLLS_A_PEER = 4
 # In mid-protocol the other server answers within the time it takes to prepare a like message.
 # Sleeping then costs a third of the speed, since the kernel puts both servers on one core.
 _SPIN_PER_BYTE = 10e-9
@@ -46,6 +46,8 @@ class MpiNetwork:
     def __init__(self, comm: Any, roster: Roster, timeout: float) -> None:
         self.mpi, self.rank = load_mpi(), int(comm.rank)
         self.channels: dict[int, MpiChannel] = {}
+        #: The channels whose large messages may not all have been taken yet.
+        self.loaded: set[MpiChannel] = set()
         self._longest_sleep = _CROWDED_SLEEP if roster.ranks >= _CROWD else _LONGEST_SLEEP
         self._between_beats = timeout / 4
         self._next_beat = time.monotonic() + timeout / 4 if self.rank in SERVERS else math.inf
@@ -67,6 +69,10 @@ class MpiNetwork:
                 os.sched_yield()
             else:
                 time.sleep(min(max(waited / 8, _SHORTEST_SLEEP), self._longest_sleep))
+                # MPICH takes in one waiting message a poll, and other peers' may be ahead of ours.
+                for _ in range(_POLLS_A_PEER * len(self.channels)):
+                    if done():
+                        return True
         return True
 
     def note_progress(self) -> None:
@@ -86,7 +92,7 @@ class MpiNetwork:
         self.comm.Free()
 
     def _is_sending(self) -> bool:
-        return any(channel.is_sending() for channel in self.channels.values())
+        return any(channel.is_sending() for channel in list(self.loaded))
 
 
 class MpiChannel:
@@ -111,6 +117,7 @@ class MpiChannel:
         header = comm.Issend(size.to_bytes(8), self._peer, _HEADER)
         pieces = [comm.Isend(message[span], self._peer, _PAYLOAD) for span in spans(size, _PIECE)]
         self._post(_Outgoing([header, *pieces], size, header))
+        self._network.loaded.add(self)
 
     def receive(self) -> Bytes:
         tag = self._next_tag()
@@ -136,7 +143,11 @@ class MpiChannel:
     def is_sending(self) -> bool:
         """Whether the peer is taking a large message right now."""
         self._reap()
-        return any(m.header is not None and m.header.Test() for m in islice(self._outgoing, 1))
+        if not self._outgoing:
+            self._network.loaded.discard(self)
+            return False
+        header = self._outgoing[0].header
+        return header is not None and bool(header.Test())
 
     def _next_tag(self) -> int:
         while True:

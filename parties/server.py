@@ -1,6 +1,5 @@
 """The server role: a session with the other server, and a link to each rank of clients."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -31,17 +30,18 @@ class Server:
     def mean(self, plan: MeanPlan, clients: Iterable[int] | None = None) -> Mean:
         """The weighted mean of what the clients pass to `Client.share`, opened to both servers."""
         total: RunningSum | None = None
-        counted, left_out = [], []
+        outline, counted, left_out = {}, [], []
         for client in self._chosen(clients):
             upload = self._announcement("share", client)
             if not upload.header:
                 left_out.append(client)
                 continue
-            _expect(client, "plan", dataclasses.asdict(plan), upload.header["plan"])
-            layout = parse(upload.header["layout"])
-            total = total or RunningSum(layout, plan)
-            if layout != total.layout:
-                raise ProtocolError(f"client {client} shares {difference(total.layout, layout)}")
+            _expect(client, "plan", plan.terms, upload.header["plan"])
+            if total is None:
+                total, outline = RunningSum(parse(upload.header["layout"]), plan), upload.header
+            elif upload.header != outline:
+                mismatch = difference(total.layout, parse(upload.header["layout"]))
+                raise ProtocolError(f"client {client} shares {mismatch}")
             if self.party == 0:
                 total.add_seed(upload.arrays["seed"].tobytes())
             else:

@@ -8,6 +8,7 @@ Real entries use the narrowest ring that holds the sum at the wanted resolution.
 integer entries such as BatchNorm's counters, travel beside them in a 64-bit ring.
 """
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -69,6 +70,10 @@ class MeanPlan:
                 "would say too much about each. Lower quorum if that is acceptable."
             )
         self.real_lane  # noqa: B018 - refuse an impossible plan now
+
+    @cached_property
+    def terms(self) -> dict[str, float]:
+        return dataclasses.asdict(self)
 
     @cached_property
     def real_lane(self) -> Lane:

@@ -97,7 +97,7 @@ def _product(party: Party, operation: Bilinear, x: Operand, y: Operand, scale: i
     _check_product(party, low, high, x.scale + y.scale, scale, what)
     error = terms * (x.reach * x.unit * y.error + y.reach * y.unit * x.error)
     exact = Value(_beaver(party, operation, x, y), low, high, x.scale + y.scale, error)
-    return rescale(party, exact, scale)
+    return rescale(party, exact, scale, overwrite=True)
 
 
 def _beaver(party: Party, operation: Bilinear, x: Value, y: Value) -> Ring:
@@ -116,7 +116,7 @@ def _beaver(party: Party, operation: Bilinear, x: Value, y: Value) -> Ring:
 def _public_product(
     party: Party, operation: Bilinear, x: Value, c: Array, side: Literal["left", "right"]
 ) -> Value:
-    """x times a public c, which is encoded with as many bits as the ring has room for."""
+    """x times a public c, which is encoded with as many bits as matter, room permitting."""
     inner_axis = -1 if side == "left" else -2
     terms, what = _terms(operation, c.shape[inner_axis:])
     least, most = extent(c, "a public operand")
@@ -129,7 +129,7 @@ def _public_product(
     scale, bits, spare = x.scale, 0, 0
     if c.dtype.kind == "f":
         scale = max(x.scale, party.codec.fraction_bits)
-        bits, spare = _precision(party, x, c, peak, gain)
+        bits, spare = _precision(party, x, c, peak, gain, terms)
     reach = -(-x.reach >> spare)
     rounding = 0 if _is_exact(c, bits) else terms
     limit = reach * (math.ceil(scaled(gain, bits)) + rounding)
@@ -144,10 +144,12 @@ def _public_product(
     error = gain * x.error
     if c.dtype.kind == "f":
         error += reach * x.unit * (rounding * 2.0 ** -(bits + 1) + gain * FLOAT_ERROR)
-    return rescale(party, Value(share, low, high, x.scale + bits, error), scale)
+    return rescale(party, Value(share, low, high, x.scale + bits, error), scale, overwrite=True)
 
 
-def _precision(party: Party, x: Value, c: Array, peak: float, gain: float) -> tuple[int, int]:
+def _precision(
+    party: Party, x: Value, c: Array, peak: float, gain: float, terms: int
+) -> tuple[int, int]:
     """Fraction bits for a public factor, and low bits of x to drop first to make room for them.
 
     A small factor, such as the 1/n of a mean, would lose its digits beside a large x. It also
@@ -161,7 +163,9 @@ def _precision(party: Party, x: Value, c: Array, peak: float, gain: float) -> tu
     # One bit is left for what rounding the factor adds.
     room = party.bits - 2 - HEADROOM - x.reach.bit_length() - math.frexp(gain)[1]
     spare = 0 if room >= wanted else min(zeros, x.reach.bit_length())
-    return max(wanted, min(room + spare, all_bits)), spare
+    # With these, rounding c moves the result by an eighth of a unit. More would only cost bytes.
+    ample = (terms * x.reach).bit_length() + max(0, party.codec.fraction_bits - x.scale) + 2
+    return max(wanted, min(room + spare, all_bits, ample)), spare
 
 
 def _is_exact(c: Array, bits: int) -> bool:

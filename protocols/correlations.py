@@ -66,7 +66,7 @@ class RandomBit:
         return [Part(word_for(8 * self.word_bytes))]
 
     def derive(self, masks: Sequence[Ring]) -> Sequence[Ring]:
-        return [masks[0] & 1]
+        return [(masks[0] & 1).astype(word_for(8 * self.word_bytes))]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from secfl.protocols.ring import Ring, word_for
 HEADROOM = 1
 
 
-def truncate(party: Party, x: Ring, shift: int) -> Ring:
+def truncate(party: Party, x: Ring, shift: int, overwrite: bool = False) -> Ring:
     """Shares of x / 2^shift, rounded up or down at random so that the mean is exact.
 
     Needs |x| < 2^(l-2) and 0 < shift <= l - 2. Opens one uniform bit an element.
@@ -35,22 +35,22 @@ def truncate(party: Party, x: Ring, shift: int) -> Ring:
     before = (offset - 1, 1) if first else (0, everything)  # the offset, and the dither's sign
     after = (1 - (offset >> shift)) & everything if first else 0
     constants = np.array([*before, after, (2 << top) - 1, top, shift, top - shift], word)
-    out = np.empty(x.shape, word)
-    x, flat = x.ravel(), out.ravel()
+    out = np.array(x, order="C", copy=None if overwrite else True)
+    flat = out.ravel()
     kind = RandomBit(word_for(shift + 1).itemsize)
     for span, random_bit in party.source.deal(kind, x.size, BITS_A_BLOCK * party.block):
         tops = np.empty(span.stop - span.start, np.uint8)
         dither = party.common.words(tops.shape, word_for(shift))
-        _shift(flat[span], tops, x[span], dither, constants)
+        _shift(flat[span], tops, dither, constants)
         _unwrap(flat[span], bits_to_ring(party, tops, *random_bit), constants[-1])
     return out
 
 
 @fused
-def _shift(out: Ring, out_tops: Ring, x: Ring, dither: Ring, constants: Ring) -> None:
+def _shift(out: Ring, out_tops: Ring, dither: Ring, constants: Ring) -> None:
     offset, sign, after, ring_mask, top, shift, half_wrap = constants
     for i in each(len(out)):
-        z = (x[i] + offset + sign * dither[i]) & ring_mask
+        z = (out[i] + offset + sign * dither[i]) & ring_mask
         out_tops[i] = z >> top
         out[i] = (z >> shift) - ((z >> top) << half_wrap) + after
 

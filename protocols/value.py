@@ -76,7 +76,9 @@ def as_value(party: Party, x: Operand, scale: int = 0) -> Value:
     return Value(share, low, high, scale, 2.0 ** -(scale + 1) if real and low < high else 0.0)
 
 
-def rescale(party: Party, x: Value, scale: int, what: str = "this value") -> Value:
+def rescale(
+    party: Party, x: Value, scale: int, what: str = "this value", overwrite: bool = False
+) -> Value:
     """The same numbers in another unit. A finer one is exact; a coarser one errs by one unit."""
     shift = x.scale - scale
     if shift == 0:
@@ -89,7 +91,7 @@ def rescale(party: Party, x: Value, scale: int, what: str = "this value") -> Val
     low, high, error = x.low >> shift, -(-x.high >> shift), x.error + 2.0**-scale
     if shift >= party.bits - HEADROOM:  # the result lies within one unit of zero, so zero will do
         return Value(_zeros(party, x.share), min(low, 0), max(high, 0), scale, error)
-    return Value(truncate(party, x.share, shift), low, high, scale, error)
+    return Value(truncate(party, x.share, shift, overwrite), low, high, scale, error)
 
 
 def align(party: Party, operands: Sequence[Operand]) -> list[Value]:
