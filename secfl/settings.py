@@ -65,7 +65,7 @@ class Data(Section):
 
 
 class Model(Section):
-    name: Literal["linear", "mlp", "cnn"] = "mlp"
+    name: Literal["linear", "mlp", "cnn", "tanh_cnn"] = "mlp"
     hidden: int = Field(default=128, gt=0, le=4096)
 
 

@@ -21,19 +21,29 @@ def build_model(model: Model, schema: Schema) -> nn.Sequential:
         return nn.Sequential(nn.Flatten(), nn.Linear(pixels, schema.classes))
     convolutions: list[nn.Module] = []
     features = pixels
+    activation = nn.Tanh if model.name == "tanh_cnn" else nn.ReLU
     if model.name == "cnn":
-        if min(schema.height, schema.width) < 4:
-            raise DataError("The CNN needs images of at least 4 × 4 pixels. Use the MLP.")
+        _check_size(schema, 4)
         for channels in ((1, 16), (16, 32)):
             convolutions += [nn.Conv2d(*channels, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)]
         features = 32 * (schema.height // 4) * (schema.width // 4)
+    elif model.name == "tanh_cnn":  # Tramèr and Boneh's, made for DP-SGD
+        _check_size(schema, 16)
+        for layer in (nn.Conv2d(1, 16, 8, stride=2, padding=2), nn.Conv2d(16, 32, 4, stride=2)):
+            convolutions += [layer, nn.Tanh(), nn.MaxPool2d(2, stride=1)]
+        features = 32 * (schema.height // 4 - 3) * (schema.width // 4 - 3)
     return nn.Sequential(
         *convolutions,
         nn.Flatten(),
         nn.Linear(features, model.hidden),
-        nn.ReLU(),
+        activation(),
         nn.Linear(model.hidden, schema.classes),
     )
+
+
+def _check_size(schema: Schema, side: int) -> None:
+    if min(schema.height, schema.width) < side:
+        raise DataError(f"The CNN needs images of at least {side} × {side} pixels. Use the MLP.")
 
 
 def load_model(path: Path, settings: Model, schema: Schema) -> nn.Sequential:
@@ -54,9 +64,12 @@ def load_model(path: Path, settings: Model, schema: Schema) -> nn.Sequential:
 def initialise(model: nn.Sequential, seed: int) -> None:
     """Fresh weights (He et al., ICCV 2015) that depend on `seed` alone."""
     generator = torch.Generator().manual_seed(seed)
+    saturates = any(isinstance(layer, nn.Tanh) for layer in model)
     for layer in model:
         if isinstance(layer, nn.Linear | nn.Conv2d):
             slope = 1.0 if layer is model[-1] else 0.0  # no ReLU follows the last layer
+            if saturates:
+                slope = 5**0.5  # torch's own, smaller weights
             nn.init.kaiming_uniform_(layer.weight, slope, generator=generator)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
