@@ -147,7 +147,7 @@ def peak_megabytes():
 
 
 def large_clustering(n, d):
-    """The rows come from a client, one at a time, so a server never holds anything but its share."""
+    """The rows come from a client, so a server never holds anything but its share."""
     groups = (np.arange(n) >= 0.7 * n).astype(int)
 
     def server(server):

@@ -41,3 +41,20 @@ def test_the_torch_loop_learns(mpirun):
 def test_the_custom_channel_carries_a_comparison():
     command = [sys.executable, EXAMPLES / "custom_channel.py"]
     assert subprocess.check_output(command, text=True, timeout=60) == "server 1 is richer\n"
+
+
+def python_blocks(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return [pytest.param(block, id=f"{page}:{number}") for number, block in enumerate(blocks, 1)]
+
+
+@pytest.mark.parametrize("block", python_blocks("README.md") + python_blocks("docs/embedding.md"))
+def test_a_program_in_the_docs_prints_what_its_comments_say(block, mpirun, tmp_path):
+    (tmp_path / "program.py").write_text(block)
+    ranks = re.match(r"# mpirun -n (\d+)", block)
+    job = mpirun(ranks[1] if ranks else 1, tmp_path / "program.py")
+    assert job.returncode == 0, job.stderr
+    promised = re.findall(r"print\(.*\)  # (.*)", block)
+    assert promised
+    for text in promised:
+        assert text.removesuffix(" ...") in job.stdout
