@@ -38,6 +38,9 @@ class Aggregation(Protocol):
     def rows(self, server: Server, members: Members) -> Rows:
         """The members' vectors as a matrix."""
 
+    def announce(self, server: Server, decision: bool) -> bool:
+        """Server 0's decision."""
+
     def uploaded(self, server: Server) -> int:
         """The bytes that clients have sent to the servers so far."""
 
@@ -62,6 +65,9 @@ class Secure:
 
     def rows(self, server: Server, members: Members) -> Rows:
         return server.gather(members)
+
+    def announce(self, server: Server, decision: bool) -> bool:
+        return bool(server.mpc.input(int(decision), owner=0, bound=1, integer=True).reveal())
 
     def uploaded(self, server: Server) -> int:
         first, second = (
@@ -110,6 +116,9 @@ class Plain:
 
     def rows(self, server: Server, members: Members) -> Rows:
         return np.stack([server.receive(member).arrays["row"] for member in members])
+
+    def announce(self, server: Server, decision: bool) -> bool:
+        return decision
 
     def uploaded(self, server: Server) -> int:
         return server.uploaded

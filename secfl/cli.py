@@ -35,17 +35,28 @@ def train(
         int | None,
         typer.Option(metavar="N", help="Processes to start. Default: 3, and one for each client."),
     ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the plan and the privacy budget, and stop.")
+    ] = False,
 ) -> None:
     """Run an experiment, and save its models and metrics.
 
     It starts the MPI ranks itself, unless it was started by mpirun.
     """
     from secfl.config import load_config
-    from secfl.display import progress, show_summary
+    from secfl.display import progress, show_lines, show_summary
     from secfl.errors import ConfigError
     from secfl.run_folder import RunFolder
 
     config = load_config(file, overrides or ())
+    if dry_run:
+        if _is_rank():
+            raise ConfigError("--dry-run starts no ranks. Run it without mpirun.")
+        from secfl.dry_run import describe
+        from secfl.launcher import count_ranks
+
+        show_lines(list(describe(config, count_ranks(config.data.clients, ranks))))
+        return
     if _is_rank():
         from secfl.experiment import run_rank
 

@@ -14,9 +14,11 @@ from pydantic_core import ErrorDetails
 from secfl.errors import ConfigError
 from secfl.files import read_text
 from secfl.methods import METHODS
+from secfl.privacy.interface import Plan
 from secfl.settings import Config, Section
 
 MAX_BYTES = 16 * 1024
+_CLASSES = 10
 
 _fields: dict[str, Any] = {
     "method": (Literal[tuple(METHODS)], Config().method),
@@ -46,8 +48,19 @@ def load_config(path: Path | None = None, overrides: Iterable[str] = ()) -> Conf
         config = _Experiment.model_validate(tables)
     except ValidationError as error:
         raise ConfigError(_explain(error.errors()[0])) from None
+    _check_privacy(config)
     method_settings(config).check(config)
+    if config.privacy.unit != "none" and config.data.classes is None:
+        # The labels may not decide the model's shape, since one record could change it.
+        data = config.data.model_copy(update={"classes": _CLASSES})
+        return config.model_copy(update={"data": data})
     return config
+
+
+def method_plan(config: Config) -> Plan:
+    """The budget and the uploads of the method that runs."""
+    plan: Plan = METHODS[config.method].plan(config, method_settings(config))
+    return plan
 
 
 def method_settings(config: Config) -> Section:
@@ -67,6 +80,29 @@ def to_toml(config: Config) -> str:
     top = config.model_dump(exclude=METHODS.keys() - {config.method}, exclude_none=True)
     tables = {name: table for name, table in top.items() if isinstance(table, dict) and table}
     return lines(top) + "".join(f"\n[{name}]\n{lines(table)}" for name, table in tables.items())
+
+
+def _check_privacy(config: Config) -> None:
+    """Refuse what would void the guarantee, and settings that it would leave without effect."""
+    unit = config.privacy.unit
+    if unit == "none":
+        return
+    way_out = 'or set privacy.unit = "none"'
+    if config.aggregation == "plain":
+        raise ConfigError(
+            f'aggregation = "plain" shows server 0 values that are not yet noised. Use "secure",'
+            f" {way_out}."
+        )
+    if "noise" in method_settings(config).changed():
+        raise ConfigError(
+            f"{config.method}.noise has no effect where privacy.epsilon sets the noise. Remove it,"
+            f" {way_out}."
+        )
+    if unit == "record" and (changed := config.training.changed()):
+        raise ConfigError(
+            f"training.{changed[0]} has no effect under record-level privacy, which trains by the"
+            f" dp_sgd table. Use that, {way_out}."
+        )
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a user sees of a run: progress on standard error, then a summary on standard output."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -11,6 +11,7 @@ from rich.tree import Tree
 
 from secfl.errors import printable
 from secfl.outcome import Node, Round
+from secfl.privacy.guarantee import in_words
 from secfl.run_folder import RunFolder, Summary
 from secfl.tasks import Members
 
@@ -63,7 +64,12 @@ def show_summary(folder: RunFolder) -> None:
         console.print("Clusters tried: validation accuracy, points gained on parent and on sibling")
         console.print(_tree(summary.tree, summary.clusters), soft_wrap=False)
         console.print()
-    for label, text in _facts(summary, folder):
+    show_lines(_facts(summary, folder))
+
+
+def show_lines(lines: Iterable[tuple[str, str]]) -> None:
+    console = _console(stderr=False)
+    for label, text in lines:
         console.print(f"{label:<10}{text}")
 
 
@@ -101,7 +107,12 @@ def _facts(summary: Summary, folder: RunFolder) -> Iterator[tuple[str, str]]:
         yield "Clusters", " ".join(map(_listed, summary.clusters))
     for client, rounds in summary.left_out.items():
         yield "Left out", f"client {client}, in {rounds} of its rounds"
-    yield "Privacy", f"{summary.aggregation} aggregation; no differential privacy guarantee"
+    if summary.late:
+        late = sum(summary.late.values())
+        yield "Late", f"{late} uploads were dropped, from clients {_listed(tuple(summary.late))}"
+    if summary.converged:
+        yield "Stopped", f"after round {summary.converged}: the model had converged"
+    yield from in_words(summary.privacy)
     megabytes = summary.traffic.uploaded / 1e6
     yield "Cost", f"{summary.seconds:.1f} s of training; {megabytes:,.1f} MB sent by clients"
     yield "Saved in", printable(str(folder.path))

@@ -11,6 +11,10 @@ class DataError(SecflError):
     """A file of records cannot be read, or cannot be divided as asked."""
 
 
+class BudgetError(SecflError):
+    """A client refused a release that its privacy budget does not cover."""
+
+
 class RunError(SecflError):
     """A run folder cannot be used, or a job did not finish."""
 

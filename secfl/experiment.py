@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from secfl.aggregation import AGGREGATIONS
-from secfl.config import load_config, method_settings
+from secfl.config import load_config, method_plan, method_settings
 from secfl.data.sources import Schema
-from secfl.federation import Federation
+from secfl.federation import Census, Federation
 from secfl.methods import METHODS
 from secfl.outcome import Cluster, Round
 from secfl.parties import Client, Server, run_federation
+from secfl.privacy.guarantee import guarantee_of
 from secfl.run_folder import RunFolder, Summary, Traffic
 from secfl.settings import Config
 from secfl.tasks import Members, Start, task
@@ -54,7 +55,7 @@ def _serve(
     aggregation = AGGREGATIONS[config.aggregation]
     if server.party not in aggregation.servers:
         return None
-    records, schema = enrol(server, config.data.clients)
+    census, schema = enrol(server, config.data.clients)
     folder = open_folder() if server.party == 0 else None
 
     def report(metrics: Round) -> None:
@@ -62,23 +63,30 @@ def _serve(
             folder.append(metrics)
             watch(metrics)
 
-    federation = Federation(server, config, records, report)
+    federation = Federation(server, config, census, report)
     outcome = METHODS[config.method].run(federation, method_settings(config))
     seconds = federation.seconds
     accuracy = _test(federation, outcome.clusters)
     clusters = _save_models(federation, outcome.clusters, folder)
+    guarantee = guarantee_of(config, method_plan(config))
+    ledgers = federation.ask(partial(releases_made), federation.clients) if guarantee else []
     server.send(federation.clients, {"stop": True})
     traffic = Traffic(uploaded=aggregation.uploaded(server), servers=server.mpc.cost.bytes)
     if folder:
+        if guarantee:
+            folder.save_ledgers(ledgers)
         folder.finish(
             Summary(
                 method=config.method,
                 aggregation=config.aggregation,
                 accuracy=accuracy,
                 clusters=clusters,
-                epsilon=None,
+                epsilon=guarantee.epsilon if guarantee else None,
+                privacy=guarantee,
                 tree=outcome.tree,
                 left_out=dict(sorted(federation.left_out.items())),
+                late=dict(sorted(federation.late.items())),
+                converged=outcome.converged,
                 seconds=seconds,
                 traffic=traffic,
                 model=config.model,
@@ -88,8 +96,8 @@ def _serve(
     return folder
 
 
-def enrol(server: Server, clients: int) -> tuple[list[int], Schema]:
-    """Each client's number of training records, and the records' schema. Both are public.
+def enrol(server: Server, clients: int) -> tuple[Census, Schema]:
+    """Each client's numbers of records, and the records' schema. Both are public.
 
     The first client's rank reads the data before the others, so a bad file is reported once.
     """
@@ -97,14 +105,15 @@ def enrol(server: Server, clients: int) -> tuple[list[int], Schema]:
     first = server.receive(0).header
     server.send(range(1, clients), {"enrol": True})
     headers = [first, *(server.receive(client).header for client in range(1, clients))]
-    return [header["records"] for header in headers], Schema(**first["schema"])
+    training, validation = ([h[part] for h in headers] for part in ("training", "validation"))
+    return Census(training, validation, first["parameters"]), Schema(**first["schema"])
 
 
 def _test(federation: Federation, clusters: list[Cluster]) -> float:
     """The mean over clients of the accuracy on their test records."""
     total = sum(
-        federation.count(partial(accuracy_on_test, model=cluster.model), cluster.members)[0]
-        for cluster in clusters
+        federation.exact_sums(partial(accuracy_on_test, model=c.model), c.members, reply="test")[0]
+        for c in clusters
     )
     return total / (_GRID * len(federation.clients))
 
@@ -128,8 +137,15 @@ def _save_models(
 
 
 @task
-def accuracy_on_test(learner: Learner, *, model: Start | None) -> list[int]:
-    return [round(_GRID * learner.correct(model, "test").mean())]
+def accuracy_on_test(learner: Learner, *, model: Start | None) -> int:
+    return round(_GRID * float(learner.correct(model, "test").mean()))
+
+
+@task
+def releases_made(learner: Learner) -> list[dict[str, object]]:
+    """The ledger, which depends on the config and on released values only."""
+    releases = learner.guard.ledger.releases
+    return [release._asdict() | {"count": count} for release, count in releases.items()]
 
 
 @task

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import asdict
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,37 +13,53 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secfl.aggregation import AGGREGATIONS, Rows
+from secfl.arrivals import Arrivals
 from secfl.errors import RunError
 from secfl.outcome import Round
 from secfl.parties import Server
-from secfl.protocols import MeanPlan, QuorumError
+from secfl.privacy.interface import Contribution
+from secfl.privacy.units import UNITS
+from secfl.protocols import MeanPlan
 from secfl.seeds import derive_seed
 from secfl.settings import MAX_RECORDS, QUORUM, Config
-from secfl.tasks import Members, Start, Weights, pack, task
+from secfl.tasks import Arrays, Members, Start, Weights, request, task
 
 if TYPE_CHECKING:
     from secfl.learning.learner import Learner
 
-_CHECKPOINTS = 10
-"""How often in a final training its validation accuracy is measured."""
+CHECKPOINTS = 10
+"""The most times in a final training that its validation accuracy is measured."""
+
+
+@dataclass(frozen=True)
+class Census:
+    """What is public: each client's numbers of records, and the size of the model."""
+
+    training: list[int]
+    validation: list[int]
+    parameters: int
 
 
 class Federation:
     """Both servers hold one and make the same calls. `secfl.worker` is the other end."""
 
     def __init__(
-        self, server: Server, config: Config, records: list[int], report: Callable[[Round], None]
+        self, server: Server, config: Config, census: Census, report: Callable[[Round], None]
     ) -> None:
-        self.config = config
+        self.config, self.census = config, census
         self.clients: Members = tuple(range(config.data.clients))
+        self.curator = UNITS[config.privacy.unit].curator(self)
+        """The privacy unit's half on the servers, through which methods train and count."""
         self.left_out: Counter[int] = Counter()
         """For each client, the rounds in which its update could not be used."""
+        self.late: Counter[int] = Counter()
+        """For each client, the uploads that came after their round had closed."""
         self._server = server
         self._aggregation = AGGREGATIONS[config.aggregation]
-        self._records = records
+        self._arrivals = Arrivals(server, census.training, self.late)
         self._report = report
         self._started = time.perf_counter()
-        self._absent: dict[Members, Members] = {}
+        self._absent: defaultdict[Members, set[int]] = defaultdict(set)
         self._done, self._expected = 0, config.rounds * len(self.clients)
 
     @property
@@ -54,30 +70,39 @@ class Federation:
     def seed(self, *labels: object) -> int:
         return derive_seed(self.config.seed, *labels)
 
-    def ask(self, call: partial[None], members: Members) -> None:
-        """Have each member run `call`, and wait until all have."""
-        self._send(call, members, reply="done")
-        for member in members:
-            self._server.receive(member)
+    def ask(self, call: partial[Any], members: Members) -> list[Any]:
+        """Each member's answer, in the clear: arrays, or anything that JSON can hold."""
+        request(self._server, members, call, reply="answer")
+        answers = [self._server.receive(member) for member in members]
+        return [answer.arrays or answer.header["answer"] for answer in answers]
 
-    def average(
-        self, calls: dict[Members, partial[Weights]], *, noise: float, by_records: bool = False
-    ) -> dict[Members, Weights]:
-        """Each cluster's mean model, to which each server adds N(0, noise²).
+    def means(
+        self,
+        allowance: str,
+        calls: Mapping[Members, partial[Contribution]],
+        plans: Mapping[Members, MeanPlan],
+        by_records: bool = False,
+    ) -> dict[Members, Arrays]:
+        """Each cluster's secure mean of what its members' guards admit.
 
         All the clusters are asked before any is waited for, so that they work at the same time.
         """
-        plans = {members: self._plan(members, noise, by_records) for members in calls}
         for members, call in calls.items():
-            plan = asdict(plans[members])
-            self._send(call, members, reply="model", plan=plan, by_records=by_records)
-        return {members: self._mean_model(members, plan) for members, plan in plans.items()}
+            terms = {"plan": asdict(plans[members]), "by_records": by_records}
+            request(self._server, members, call, reply="mean", allowance=allowance, **terms)
+        means = {}
+        for members in calls:
+            mean = self._aggregation.mean(self._server, plans[members], members)
+            self._leave_out(members, mean.left_out)
+            means[members] = mean.values
+        return means
 
-    def count(self, call: partial[list[int]], members: Members) -> list[int]:
-        """The exact sums of the members' counts."""
+    def exact_sums(self, call: partial[Any], members: Members, reply: str = "mean") -> list[int]:
+        """The sums of the members' counts, with no noise. A guard under privacy refuses them."""
         size = len(members)
         plan = MeanPlan(bound=MAX_RECORDS, clients=size, resolution=0.1 / size, quorum=QUORUM)
-        self._send(call, members, reply="counts", plan=asdict(plan))
+        terms = {"plan": asdict(plan), "by_records": False}
+        request(self._server, members, call, reply=reply, allowance="exact", **terms)
         mean = self._aggregation.mean(self._server, plan, members)
         if mean.left_out:
             raise RunError(f"Client {mean.left_out[0]} counted past the limit of {MAX_RECORDS:,}.")
@@ -85,55 +110,61 @@ class Federation:
 
     def gather(self, call: partial[NDArray[np.float64]], members: Members) -> Rows:
         """The members' vectors, of at most unit length, as the rows of a matrix."""
-        self._send(call, members, reply="row")
+        request(self._server, members, call, reply="row")
         return self._aggregation.rows(self._server, members)
+
+    def average_first(self, needed: int, call: partial[Weights]) -> Weights:
+        """The mean of the first models to reach server 0, in the clear. Server 1 gets nothing.
+
+        Slower clients go on working: call `wait_for_late` before asking anything else of them.
+        """
+        if self._server.party:
+            return {}
+        mean = self._arrivals.average(needed, call)
+        self._leave_out(self.clients, mean.left_out)
+        return mean.values
+
+    def wait_for_late(self) -> None:
+        self._arrivals.drain()
+
+    def announce(self, decision: bool) -> bool:
+        """Server 0's decision, on both servers."""
+        return self._aggregation.announce(self._server, decision)
+
+    def validation_records(self, members: Members) -> int:
+        return sum(self.census.validation[member] for member in members)
+
+    def accuracy(self, allowance: str, members: Members, model: Start | None) -> float | None:
+        """On the members' validation records, if the privacy unit lets it be measured."""
+        if not self.curator.validates:
+            return None
+        [correct] = self.curator.count(allowance, partial(validate, model=model), members).values
+        return min(max(correct / self.validation_records(members), 0.0), 1.0)
+
+    def checkpoint(self, members: Members, number: int, model: Start | None) -> float | None:
+        """`accuracy`, after some rounds of a final training and always after the last."""
+        rounds = self.config.rounds
+        due = (rounds - number) % -(-rounds // CHECKPOINTS) == 0
+        return self.accuracy("progress", members, model) if due else None
 
     def expect(self, rounds: int, clusters: list[Members]) -> None:
         """Announce work besides the final training, for the estimate of the time remaining."""
         self._expected += rounds * sum(map(len, clusters))
 
-    def end_round(self, role: str, members: Members, number: int, model: Start | None) -> None:
-        """Record a round. Now and then in a final training, measure `model` too."""
-        accuracy = None
-        rounds = self.config.rounds
-        if role == "final" and (rounds - number) % -(-rounds // _CHECKPOINTS) == 0:
-            records, correct = self.count(partial(validate, model=model), members)
-            accuracy = correct / records
+    def end_round(
+        self, role: str, members: Members, number: int, accuracy: float | None = None
+    ) -> None:
         self._done += len(members)
-        absent = self._absent.pop(members, ())
+        absent = tuple(sorted(self._absent.pop(members, ())))
         self._report(
             Round(role, members, number, accuracy, absent, self.seconds, self._done, self._expected)
         )
 
-    def _plan(self, members: Members, noise: float, by_records: bool) -> MeanPlan:
-        weights = [self._records[member] if by_records else 1 for member in members]
-        return MeanPlan(
-            bound=self.config.training.bound,
-            clients=len(members),
-            max_weight=max(weights),
-            mean_weight=min(weights),
-            noise=noise * sum(weights),
-            quorum=QUORUM,
-        )
-
-    def _mean_model(self, members: Members, plan: MeanPlan) -> Weights:
-        try:
-            mean = self._aggregation.mean(self._server, plan, members)
-        except QuorumError:
-            raise RunError(
-                f"Fewer than {QUORUM} of {len(members)} clients had a model that was finite and"
-                f" within ±{plan.bound:g}. Lower training.learning_rate, or raise training.bound."
-            ) from None
-        self._absent[members] = mean.left_out
-        self.left_out.update(mean.left_out)
-        return {name: values.astype(np.float32, copy=False) for name, values in mean.values.items()}
-
-    def _send(self, call: partial[Any], members: Members, **request: object) -> None:
-        header, arrays = pack(call)
-        self._server.send(members, header | request | {"members": members}, arrays)
+    def _leave_out(self, members: Members, absent: Members) -> None:
+        self._absent[members].update(absent)
+        self.left_out.update(absent)
 
 
 @task
-def validate(learner: Learner, *, model: Start | None) -> list[int]:
-    correct = learner.correct(model, "validation")
-    return [len(correct), correct.sum()]
+def validate(learner: Learner, *, model: Start | None) -> Contribution:
+    return learner.guard.tally(learner.correct(model, "validation")[:, None])

@@ -24,8 +24,8 @@ _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 3.0
 
 
-def launch_command(clients: int, ranks: int | None) -> list[str]:
-    """The command that starts the ranks, but for the run folder. One rank a client by default."""
+def count_ranks(clients: int, ranks: int | None) -> int:
+    """One rank a client by default."""
     fewest, most = FIRST_HOST + 1, FIRST_HOST + clients
     ranks = most if ranks is None else ranks
     if not fewest <= ranks <= most:
@@ -33,6 +33,12 @@ def launch_command(clients: int, ranks: int | None) -> list[str]:
             f"Two servers, a dealer and {clients} clients need {fewest} to {most} ranks,"
             f" not {ranks}."
         )
+    return ranks
+
+
+def launch_command(clients: int, ranks: int | None) -> list[str]:
+    """The command that starts the ranks, but for the run folder."""
+    ranks = count_ranks(clients, ranks)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if (ranks - FIRST_HOST) * _CLIENT_RANK_BYTES > memory:
         raise RunError(

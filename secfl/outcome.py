@@ -38,6 +38,8 @@ class Node:
 class Outcome:
     clusters: list[Cluster]
     tree: Node | None = None
+    converged: int | None = None
+    """The round after which training stopped because the model had converged."""
 
 
 @dataclass(frozen=True)

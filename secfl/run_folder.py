@@ -17,6 +17,7 @@ from secfl.data.sources import Schema
 from secfl.errors import RunError
 from secfl.files import read_text
 from secfl.outcome import Node, Round
+from secfl.privacy.guarantee import Guarantee
 from secfl.settings import Config, Model
 from secfl.tasks import Members, Weights
 
@@ -41,8 +42,11 @@ class Summary(BaseModel, frozen=True):
     accuracy: float
     clusters: list[Members]
     epsilon: float | None
+    privacy: Guarantee | None
     tree: Node | None
     left_out: dict[int, int]
+    late: dict[int, int]
+    converged: int | None
     seconds: float
     traffic: Traffic
     model: Model
@@ -105,6 +109,12 @@ class RunFolder:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("xb") as file:
                 file.write(save(weights))
+
+    def save_ledgers(self, ledgers: list[list[dict[str, object]]]) -> None:
+        """One line for each client."""
+        with self._writing(), (self.path / "ledgers.jsonl").open("x", encoding="utf-8") as file:
+            for client, releases in enumerate(ledgers):
+                file.write(json.dumps({"client": client, "releases": releases}) + "\n")
 
     def finish(self, summary: Summary) -> None:
         """Written last and renamed into place: a folder with a summary is a finished run."""

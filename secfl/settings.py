@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 QUORUM = 3
 """The fewest clients in anything opened: a pair's mean tells each member the other's update."""
 
+MAX_CLASSES = 1000
 MAX_CLIENTS = 10_000
 MAX_RECORDS = 10_000_000
 
@@ -23,10 +24,15 @@ class Section(BaseModel):
     def check(self, config: "Config") -> None:
         """Raise ConfigError if a method's settings do not suit the rest of the experiment."""
 
+    def changed(self) -> list[str]:
+        """The keys that do not have their default value."""
+        return list(self.model_dump(exclude_defaults=True))
+
 
 class Data(Section):
     source: str = Field(default="digits", min_length=1)
     records: int | None = Field(default=None, gt=0, le=MAX_RECORDS)
+    classes: int | None = Field(default=None, ge=2, le=MAX_CLASSES)
     clients: int = Field(default=8, ge=QUORUM, le=MAX_CLIENTS)
     partition: Literal["iid", "dirichlet", "shards", "rotation", "label_shift", "label_swap"] = (
         "label_shift"
@@ -76,8 +82,21 @@ class Training(Section):
     bound: float = Field(default=16.0, ge=1e-3, le=1e6)
 
 
+class DpSgd(Section):
+    """Training under `privacy.unit = "record"`, in place of `Training`."""
+
+    learning_rate: float = Field(default=0.5, gt=0, le=1000)
+    momentum: float = Field(default=0.8, ge=0, lt=1)
+    clip: float = Field(default=1.0, ge=1e-6, le=1e6)
+    sample_rate: float = Field(default=1.0, ge=1e-6, le=1)
+    steps: int = Field(default=2, gt=0, le=1000)
+
+
 class Privacy(Section):
-    unit: Literal["none"] = "none"
+    unit: Literal["record", "client", "none"] = "record"
+    epsilon: float = Field(default=8.0, ge=0.01, le=100)
+    delta: float = Field(default=1e-5, ge=1e-12, le=0.01)
+    update_clip: float = Field(default=1.0, ge=1e-6, le=1e6)
 
 
 class Config(Section):
@@ -91,4 +110,5 @@ class Config(Section):
     data: Data = Data()
     model: Model = Model()
     training: Training = Training()
+    dp_sgd: DpSgd = DpSgd()
     privacy: Privacy = Privacy()

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.parties import Server
+
 Arrays = dict[str, NDArray[Any]]
 Weights = dict[str, NDArray[np.float32]]
 Start = Weights | int
@@ -19,14 +21,28 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _TASKS: dict[str, Callable[..., Any]] = {}
 
 
+def as_weights(arrays: Arrays) -> Weights:
+    return {name: values.astype(np.float32, copy=False) for name, values in arrays.items()}
+
+
+def to_vector(arrays: Arrays) -> NDArray[np.float64]:
+    """A copy of the arrays, end to end."""
+    return np.concatenate([values.ravel() for values in arrays.values()], dtype=np.float64)
+
+
+def from_vector(vector: NDArray[np.float64], like: Weights) -> Weights:
+    pieces = np.split(vector, np.cumsum([values.size for values in like.values()])[:-1])
+    return as_weights({k: p.reshape(like[k].shape) for k, p in zip(like, pieces, strict=True)})
+
+
 def task(function: _Function) -> _Function:
     """Allow servers to call `function(learner, **arguments)` on clients. Nothing else is run."""
     _TASKS[_name(function)] = function
     return function
 
 
-def pack(call: partial[Any]) -> tuple[dict[str, Any], Arrays]:
-    """A call as a JSON header and arrays. An argument that is a dict must hold arrays."""
+def request(server: Server, members: Members, call: partial[Any], **terms: object) -> None:
+    """Have the members run `call`. An argument that is a dict must hold arrays."""
     arguments: dict[str, Any] = {}
     arrays: Arrays = {}
     for name, value in call.keywords.items():
@@ -34,11 +50,12 @@ def pack(call: partial[Any]) -> tuple[dict[str, Any], Arrays]:
             arrays |= {f"{name}/{key}": array for key, array in value.items()}
         else:
             arguments[name] = value
-    return {"task": _name(call.func), "arguments": arguments}, arrays
+    header = {"task": _name(call.func), "arguments": arguments, "members": members}
+    server.send(members, header | terms, arrays)
 
 
 def unpack(header: dict[str, Any], arrays: Arrays) -> partial[Any]:
-    """The call that `pack` was given."""
+    """The call that `request` was given."""
     arguments = dict(header["arguments"])
     for path, array in arrays.items():
         name, key = path.split("/", 1)

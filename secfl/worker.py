@@ -8,10 +8,13 @@ import numpy as np
 import torch
 
 from secfl.aggregation import AGGREGATIONS, Aggregation
+from secfl.config import method_plan
 from secfl.data.partition import load_holdings
 from secfl.learning.learner import Learner
 from secfl.learning.models import build_model
 from secfl.parties import Client
+from secfl.privacy.ledger import Ledger
+from secfl.privacy.units import UNITS
 from secfl.protocols import MeanPlan
 from secfl.settings import Config
 from secfl.tasks import unpack
@@ -23,12 +26,21 @@ def work(client: Client, config: Config) -> None:
     client.receive()  # our turn to read the data: see `secfl.experiment.enrol`
     holdings, schema = load_holdings(config.data, config.seed, client.numbers)
     model = build_model(config.model, schema)
+    budget, guard = method_plan(config).budget, UNITS[config.privacy.unit].guard
     learners = {
-        number: Learner(number, holdings.pop(number), schema, model, config.training)
+        number: Learner(
+            number,
+            holdings.pop(number),
+            schema,
+            model,
+            config.training,
+            guard(config, Ledger(config.privacy, budget)),
+        )
         for number in client.numbers
     }
+    parameters = sum(parameter.numel() for parameter in model.parameters())
     for learner in learners.values():
-        public = {"records": len(learner.labels), "schema": asdict(schema)}
+        public = {"parameters": parameters, "schema": asdict(schema), **learner.counts}
         client.send(public, to=aggregation.servers)
 
     while "stop" not in (message := client.receive()).header:
@@ -45,13 +57,19 @@ def _reply(
 ) -> None:
     """Send a task's result in the form that the servers' `Federation` is waiting for."""
     match request["reply"]:
-        case "done":
-            client.send({}, to=aggregation.servers)
-        case "model":
+        case "answer" if isinstance(result, dict):
+            client.send({}, result, to=aggregation.servers)
+        case "answer":
+            client.send({"answer": result}, to=aggregation.servers)
+        case "upload":
+            client.send({"client": learner.number}, result, to=[0])
+        case "mean":
+            plan = MeanPlan(**request["plan"])
+            values = learner.guard.admit(request["allowance"], result, plan)
             weight = len(learner.labels) if request["by_records"] else 1
-            aggregation.send_values(client, result, MeanPlan(**request["plan"]), weight)
-        case "counts":
-            counts = {"counts": np.array(result, dtype=np.float64)}
+            aggregation.send_values(client, values, plan, weight)
+        case "test":  # the one thing computed from records that is outside ε
+            counts = {"counts": np.array([result], dtype=np.float64)}
             aggregation.send_values(client, counts, MeanPlan(**request["plan"]), 1)
         case "row":
             if not np.isfinite(result).all():

@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 
 from secfl.data.idx import read_idx
 from secfl.errors import DataError
-from secfl.settings import Data
-
-MAX_CLASSES = 1000
+from secfl.settings import MAX_CLASSES, Data
 
 _IMAGES = re.compile(r"(.*)images([-.])idx3-ubyte(\.gz)?")
 
@@ -57,6 +55,12 @@ def load_source(data: Data) -> tuple[Records, Schema]:
             f"data.records is {data.records:,}, but {data.source} holds only {len(records):,}."
         )
     classes = int(records.labels.max(initial=0)) + 1
+    if data.classes and classes > data.classes:
+        raise DataError(
+            f"{data.source} has labels beyond the {data.classes} classes that data.classes allows."
+            " Raise it: under privacy it is not taken from the records."
+        )
+    classes = data.classes or classes
     if records.labels.min(initial=0) < 0 or not 2 <= classes <= MAX_CLASSES:
         raise DataError(
             f"The labels in {data.source} must count from 0, with 2 to {MAX_CLASSES} classes."

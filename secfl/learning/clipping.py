@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
 from secfl.errors import ConfigError
+from secfl.tasks import Arrays
 
 
 class Batch(NamedTuple):
@@ -27,8 +28,6 @@ class Batch(NamedTuple):
 Loss = Callable[[Batch], Tensor]
 """One value for each record, which must depend on no other record."""
 
-Gradients = dict[str, Tensor]
-
 _CHUNK = 256
 _HELD = 1 << 22
 """The most values of per-record gradients in memory, unless one record's are more."""
@@ -41,7 +40,7 @@ _ROW_WISE = (nn.ReLU, nn.Tanh, nn.MaxPool2d)
 
 def clipped_sum(
     model: nn.Sequential, loss: Loss, inputs: Tensor, labels: Tensor, clip: float
-) -> Gradients:
+) -> Arrays:
     """Σ clip(∇loss, `clip`) over the records, in float64. One that is not finite counts as zero."""
     refuse_mixing(model)
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -57,7 +56,7 @@ def clipped_sum(
         chunk = slice(start, start + size)
         for name, values in chunk_sum(model, loss, inputs[chunk], labels[chunk], clip):
             total[name] += values
-    return total
+    return {name: values.numpy() for name, values in total.items()}
 
 
 def clip_rows(rows: Tensor, clip: float) -> Tensor:

@@ -1,8 +1,9 @@
 """The federated methods: one file each, found by its name.
 
 A method's file defines `run(federation, settings) -> Outcome`, which both servers execute; the
-`@task` functions that it has clients run; and `Settings`, its table in the config. It is imported
-on servers, so it may import torch only inside a task.
+`@task` functions that it has clients run; `plan(config, settings) -> Plan`, its privacy budget;
+and `Settings`, its table in the config. It is imported on servers, so it may import torch only
+inside a task.
 """
 
 import importlib

@@ -2,48 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING
 
-from secfl.federation import Federation
-from secfl.tasks import Members, Start, Weights, task
+from secfl.errors import ConfigError
+from secfl.federation import CHECKPOINTS, Federation
+from secfl.privacy.interface import Contribution, Course
+from secfl.privacy.ledger import Allowance, Budget
+from secfl.settings import Config
+from secfl.tasks import Members, Start, task
 
 if TYPE_CHECKING:
     from secfl.learning.learner import Learner
 
 
-def train(
-    federation: Federation,
-    clusters: list[Members],
-    update: Callable[..., Weights],
-    *,
-    noise: float,
-    role: str = "final",
-    rounds: int | None = None,
-    by_records: bool = False,
-) -> list[Start]:
-    """A model for each cluster. Each round its members run `update`, and the servers average.
-
-    Each role and set of members has initial weights of its own. With a common start, the first
-    sums of two overlapping sets could be subtracted to give the update of those in only one.
-    """
-    seed = partial(federation.seed, role)
-    models: Mapping[Members, Start] = {members: seed(members) for members in clusters}
-    for number in range(1, (federation.config.rounds if rounds is None else rounds) + 1):
-        calls = {
-            members: partial(update, model=model, seed=seed(members, number))
-            for members, model in models.items()
-        }
-        models = federation.average(calls, noise=noise, by_records=by_records)
+def train(federation: Federation, course: Course, clusters: list[Members]) -> list[Start]:
+    """A model for each cluster. Each round its members run `update`, and the servers aggregate."""
+    models = course.starts(federation.config, clusters)
+    rounds = federation.curator.train(course, clusters) if course.rounds else ()
+    for number, models in enumerate(rounds, 1):
         for members, model in models.items():
-            federation.end_round(role, members, number, model)
+            is_final = course.role == "final"
+            accuracy = federation.checkpoint(members, number, model) if is_final else None
+            federation.end_round(course.role, members, number, accuracy)
     return list(models.values())
 
 
+def one_training(config: Config, *, alone: bool, checkpoints: int = CHECKPOINTS) -> Budget:
+    """Everything on the final training: by secure sums, or by each client `alone`."""
+    if config.privacy.unit == "client":
+        return {"final": Allowance(1.0, config.rounds)}
+    steps = config.rounds * (config.dp_sgd.steps if alone else 1)
+    return {
+        "final": Allowance(1.0, steps, rate=config.dp_sgd.sample_rate),
+        "progress": Allowance(1.0, min(checkpoints, config.rounds), "validation"),
+    }
+
+
+def refuse_client_unit(config: Config, reason: str) -> None:
+    if config.privacy.unit == "client":
+        raise ConfigError(
+            f'{config.method} cannot run with privacy.unit = "client": {reason}.'
+            ' Use "record", or the method fedavg or local_dp.'
+        )
+
+
 @task
-def local_update(learner: Learner, *, model: Start, seed: int) -> Weights:
-    """The model after local training on the cross-entropy."""
+def local_update(learner: Learner, *, model: Start, seed: int) -> Contribution:
+    """The client's part in a round on the cross-entropy."""
     learner.load(model)
-    learner.fit(seed)
-    return learner.weights()
+    return learner.guard.update(learner, seed)

@@ -15,21 +15,33 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from secfl.errors import ConfigError
-from secfl.federation import Federation, validate
-from secfl.methods._steps import local_update, train
+from secfl.federation import CHECKPOINTS, Federation
+from secfl.methods._steps import local_update, refuse_client_unit, train
 from secfl.outcome import Cluster, Gain, Node, Outcome
+from secfl.privacy.interface import Contribution, Course, Plan
+from secfl.privacy.ledger import Allowance
 from secfl.protocols import two_means, two_means_as_described
 from secfl.settings import MAX_CLIENTS, QUORUM, Config, Noise, Section
-from secfl.tasks import Members, Start, Weights, task
+from secfl.tasks import Arrays, Members, Start, task
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
+    from secfl.learning.clipping import Batch
     from secfl.learning.learner import Learner
+
+
+# Shares of the training records' budget. The final training has the rest.
+_SIGNATURE, _SPLIT, _PROBE, _MEANS = 0.05, 0.25, 0.15, 0.03
+_SCORE = 0.8
+"""The scores' share of the validation records' budget."""
 
 
 class Settings(Section):
     noise: Noise = 0.001
     probe_rounds: int | None = Field(default=None, gt=0, le=100_000)
     prototype_weight: float = Field(default=0.1, ge=0, le=1000)
+    embedding_clip: float = Field(default=5.0, ge=1e-3, le=1e6)
     min_gain: float = Field(default=0.01, ge=0, le=1)
     max_depth: int = Field(default=3, ge=0, le=16)
     min_size: int = Field(default=QUORUM, ge=QUORUM, le=MAX_CLIENTS)
@@ -38,6 +50,7 @@ class Settings(Section):
     true_groups: bool = False
 
     def check(self, config: Config) -> None:
+        refuse_client_unit(config, "the cluster that a client is in describes the client")
         data = config.data
         if self.true_groups and not data.planted:
             raise ConfigError(
@@ -47,6 +60,28 @@ class Settings(Section):
             raise ConfigError(
                 f"clustered.true_groups needs at least {self.min_size} clients in each group."
             )
+
+
+def plan(config: Config, settings: Settings) -> Plan:
+    """A client lies on one path down the tree, so siblings' releases do not add up."""
+    rounds, rate = _probe_rounds(config, settings), config.dp_sgd.sample_rate
+    # Each split takes at least `min_size` clients from a path.
+    splits = min(settings.max_depth, max(config.data.clients // settings.min_size - 1, 0))
+    splits, probes = (0, 0) if settings.true_groups else (splits, splits + 1)
+    budget = {
+        "signature": Allowance(_SIGNATURE * bool(splits), splits * (rounds - 1), rate=rate),
+        "split": Allowance(_SPLIT * bool(splits), splits),
+        "probe": Allowance(_PROBE * bool(probes), probes * rounds, rate=rate),
+    }
+    search = tuple(budget)
+    if settings.prototype_weight:
+        budget["means"] = Allowance(_MEANS, probes + 1)
+    rest = 1 - sum(allowance.share for allowance in budget.values())
+    budget["final"] = Allowance(rest, config.rounds, rate=rate, inherits=search)
+    scores = _SCORE * bool(probes)
+    budget["score"] = Allowance(scores, probes + 2 * splits, "validation")
+    budget["progress"] = Allowance(1 - scores, CHECKPOINTS, "validation", inherits=("score",))
+    return Plan(budget, _course(settings, "final", config.rounds))
 
 
 def run(federation: Federation, settings: Settings) -> Outcome:
@@ -59,7 +94,21 @@ def run(federation: Federation, settings: Settings) -> Outcome:
         tree = method.grow(method.evaluate(everyone, model), model)
         partition = sorted(select(tree)[0])
     # Steps 8 and 9: the servers keep one fully trained model a cluster.
-    return Outcome(list(map(Cluster, partition, method.train(partition))), tree)
+    models = train(federation, _course(settings, "final", federation.config.rounds), partition)
+    return Outcome(list(map(Cluster, partition, models)), tree)
+
+
+def _probe_rounds(config: Config, settings: Settings) -> int:
+    """t = ⌈T/5⌉*, the rounds of a short training."""
+    return settings.probe_rounds or math.ceil(config.rounds / 5)
+
+
+def _course(settings: Settings, role: str, rounds: int) -> Course:
+    """Step 5: from fresh weights, with each embedding drawn towards its class's mean."""
+    if not settings.prototype_weight:
+        return Course(role, rounds, local_update, settings.noise)
+    update = partial(prototype_update, weight=settings.prototype_weight)
+    return Course(role, rounds, update, settings.noise, embedding_clip=settings.embedding_clip)
 
 
 @dataclass(frozen=True)
@@ -71,53 +120,38 @@ class Method:
 
     @property
     def probe_rounds(self) -> int:
-        """t = ⌈T/5⌉*, the rounds of a short training."""
-        return self.settings.probe_rounds or math.ceil(self.federation.config.rounds / 5)
+        return _probe_rounds(self.federation.config, self.settings)
 
     def split(self, members: Members) -> list[Members]:
         """Steps 2 to 4: two sides, by the cosine distance between the members' signatures."""
         federation, settings, rounds = self.federation, self.settings, self.probe_rounds
         federation.expect(rounds, [members])
-        [model] = train(
-            federation,
-            [members],
-            local_update,
-            noise=settings.noise,
-            role="signature",
-            rounds=rounds - 1,
-        )
+        course = Course("signature", rounds - 1, local_update, settings.noise)
+        [model] = train(federation, course, [members])
         seed = federation.seed("signature", members, rounds)
         rows = federation.gather(partial(signature, model=model, seed=seed), members)
         if settings.split == "as_described":
             labels = two_means_as_described(rows)
         else:
             labels = two_means(rows, min_size=settings.min_size)
-        federation.end_round("signature", members, rounds, model)
+        federation.end_round("signature", members, rounds)
         return [tuple(np.array(members)[labels == side].tolist()) for side in (0, 1)]
-
-    def train(
-        self, clusters: list[Members], role: str = "final", rounds: int | None = None
-    ) -> list[Start]:
-        """Step 5: from fresh weights, with each embedding drawn towards its class's mean."""
-        update = partial(prototype_update, weight=self.settings.prototype_weight)
-        return train(
-            self.federation, clusters, update, noise=self.settings.noise, role=role, rounds=rounds
-        )
 
     def probe(self, clusters: list[Members]) -> list[Start]:
         """Step 5 for t rounds, to judge a cluster by."""
         self.federation.expect(self.probe_rounds, clusters)
-        return self.train(clusters, "probe", self.probe_rounds)
+        return train(self.federation, _course(self.settings, "probe", self.probe_rounds), clusters)
 
     def evaluate(self, members: Members, model: Start, **rivals: Start) -> Node:
         """Step 6*: the accuracy of `model`, and its gain on each rival, on the members' records."""
-        count = self.federation.count
-        records, correct = count(partial(validate, model=model), members)
-        gains: dict[str, Any] = {
-            name: paired_gain(records, *count(partial(compare, model=model, rival=rival), members))
-            for name, rival in rivals.items()
-        }
-        return Node(members, correct / records, **gains)
+        federation, gains = self.federation, dict[str, Any]()
+        accuracy = federation.accuracy("score", members, model)
+        assert accuracy is not None
+        for name, rival in rivals.items():
+            call = partial(compare, model=model, rival=rival)
+            (wins, losses), noise = federation.curator.count("score", call, members)
+            gains[name] = paired_gain(federation.validation_records(members), wins, losses, noise)
+        return Node(members, accuracy, **gains)
 
     def grow(self, node: Node, model: Start, depth: int = 0) -> Node:
         """Step 7: split, train and score both children, and recurse unless the split is idle."""
@@ -139,11 +173,15 @@ class Method:
         return replace(node, children=grown)
 
 
-def paired_gain(records: int, wins: int, losses: int) -> Gain:
-    """The mean and standard error of a per-record difference that is 1, 0 or −1 (McNemar)."""
+def paired_gain(records: int, wins: float, losses: float, noise: float) -> Gain:
+    """The mean and standard error of a per-record difference that is 1, 0 or −1 (McNemar).
+
+    `noise` is the variance of the privacy noise in each count. The error includes it, so that
+    noise does not pass for a gain.
+    """
     mean = (wins - losses) / records
-    variance = (wins + losses) / records - mean**2
-    return Gain(mean, math.sqrt(variance / records))
+    variance = max((wins + losses) / records - mean**2, 0.0)
+    return Gain(mean, math.sqrt(variance / records + 2 * noise / records**2))
 
 
 def reason_to_stop(children: list[Node], settings: Settings) -> str | None:
@@ -181,27 +219,32 @@ def select(node: Node) -> tuple[list[Members], float]:
 def signature(learner: Learner, *, model: Start, seed: int) -> NDArray[np.float64]:
     """Step 2: the last layer's mean gradient over a round's steps, at unit length (or zero)."""
     learner.load(model)
-    before = learner.last_layer()
-    learner.fit(seed)
-    # Under SGD the displacement is the mean gradient times a constant, which the scaling removes.
-    gradient = before - learner.last_layer()
+    gradient = learner.guard.last_layer_gradient(learner, seed)
     return gradient / (float(np.linalg.norm(gradient)) or 1.0)
 
 
 @task
-def prototype_update(learner: Learner, *, model: Start, seed: int, weight: float) -> Weights:
-    """Step 5: train on CE + λ·MSE(h(x), p_y), p being class means under the received model."""
+def prototype_update(
+    learner: Learner, *, model: Start, seed: int, weight: float, released: Arrays | None = None
+) -> Contribution:
+    """Step 5: train on CE + λ·MSE(h(x), p_y), p being the class means."""
     learner.load(model)
-    prototypes = learner.class_means()
-    learner.fit(seed, lambda h, labels: weight * (h - prototypes[labels]).square().mean())
-    return learner.weights()
+    means = learner.guard.class_means(learner, released)
+    if means is None:
+        return learner.guard.update(learner, seed)
+    prototypes = learner.inputs.new_tensor(means)
+
+    def pull(batch: Batch) -> Tensor:
+        return weight * (batch.embeddings - prototypes[batch.labels]).square().mean(dim=1)
+
+    return learner.guard.update(learner, seed, pull)
 
 
 @task
-def compare(learner: Learner, *, model: Start, rival: Start) -> list[int]:
+def compare(learner: Learner, *, model: Start, rival: Start) -> Contribution:
     """Step 6: how many validation records only `model` gets right, and how many only `rival`.
 
     Counts, not accuracies: a sum of fractions with different denominators can be taken apart.
     """
     ours, theirs = learner.correct(model, "validation"), learner.correct(rival, "validation")
-    return [(ours & ~theirs).sum(), (theirs & ~ours).sum()]
+    return learner.guard.tally(np.stack([ours & ~theirs, theirs & ~ours], axis=1))

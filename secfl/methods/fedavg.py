@@ -1,17 +1,26 @@
 """`fedavg`: one model for all clients (McMahan et al., AISTATS 2017)."""
 
 from secfl.federation import Federation
-from secfl.methods._steps import local_update, train
+from secfl.methods._steps import local_update, one_training, train
 from secfl.outcome import Cluster, Outcome
-from secfl.settings import Noise, Section
+from secfl.privacy.interface import Course, Plan
+from secfl.settings import Config, Noise, Section
 
 
 class Settings(Section):
     noise: Noise = 0.0
 
 
+def plan(config: Config, settings: Settings) -> Plan:
+    return Plan(one_training(config, alone=False), _course(config, settings))
+
+
 def run(federation: Federation, settings: Settings) -> Outcome:
-    """Secure averaging alone, weighted by record counts."""
     everyone = federation.clients
-    [model] = train(federation, [everyone], local_update, noise=settings.noise, by_records=True)
+    [model] = train(federation, _course(federation.config, settings), [everyone])
     return Outcome([Cluster(everyone, model)])
+
+
+def _course(config: Config, settings: Settings) -> Course:
+    """Secure averaging alone, weighted by record counts."""
+    return Course("final", config.rounds, local_update, settings.noise, by_records=True)

@@ -6,8 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from secfl.federation import Federation
+from secfl.methods._steps import one_training, refuse_client_unit
 from secfl.outcome import Cluster, Outcome
-from secfl.settings import Section
+from secfl.privacy.interface import Plan
+from secfl.settings import Config, Section
 from secfl.tasks import task
 
 if TYPE_CHECKING:
@@ -15,7 +17,12 @@ if TYPE_CHECKING:
 
 
 class Settings(Section):
-    pass
+    def check(self, config: Config) -> None:
+        refuse_client_unit(config, "each model comes from one client alone")
+
+
+def plan(config: Config, settings: Settings) -> Plan:
+    return Plan(one_training(config, alone=True))
 
 
 def run(federation: Federation, settings: Settings) -> Outcome:
@@ -24,12 +31,14 @@ def run(federation: Federation, settings: Settings) -> Outcome:
     for number in range(1, federation.config.rounds + 1):
         seed = federation.seed("final", everyone, number)
         federation.ask(partial(train_alone, start=start, seed=seed), everyone)
-        federation.end_round("final", everyone, number, model=None)
+        federation.end_round(
+            "final", everyone, number, federation.checkpoint(everyone, number, None)
+        )
     return Outcome([Cluster(everyone, model=None)])
 
 
 @task
 def train_alone(learner: Learner, *, start: int, seed: int) -> None:
     learner.load(learner.own or start)
-    learner.fit(seed)
+    learner.guard.fit(learner, seed, None)
     learner.keep()

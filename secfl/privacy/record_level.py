@@ -1,0 +1,163 @@
+"""`privacy.unit = "record"`: every release is a noised sum of vectors clipped record by record."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from secfl.privacy.interface import Contribution, Counts, Course, Models
+from secfl.privacy.ledger import Ledger
+from secfl.privacy.mechanisms import (
+    Bounded,
+    add_noise,
+    clip_norm,
+    entrust,
+    poisson_sample,
+    sum_plan,
+)
+from secfl.privacy.sums import agreed_multiplier, initial_models, open_sums
+from secfl.protocols import MeanPlan
+from secfl.settings import Config, DpSgd
+from secfl.tasks import Arrays, Members, Start, Weights, as_weights, task, to_vector
+
+if TYPE_CHECKING:
+    from secfl.federation import Census, Federation
+    from secfl.learning.clipping import Loss
+    from secfl.learning.learner import Learner
+
+_COUNT = 0.5
+"""What a record adds to its class's count, beside an embedding of at most unit length."""
+
+_CLASS_SENSITIVITY = math.hypot(1, _COUNT)
+
+
+@dataclass
+class Descent:
+    """Gradient descent with momentum on noised sums, which is post-processing."""
+
+    settings: DpSgd
+    _velocity: Arrays = field(default_factory=dict)
+
+    def step(self, weights: Weights, sums: Arrays, records: int) -> Weights:
+        settings = self.settings
+        # The expected batch, since the real one is secret.
+        size = settings.sample_rate * records
+        self._velocity = {
+            name: settings.momentum * self._velocity.get(name, 0.0) + values / size
+            for name, values in sums.items()
+        }
+        moved = {k: weights[k] - settings.learning_rate * v for k, v in self._velocity.items()}
+        return weights | as_weights(moved)
+
+
+@dataclass(frozen=True)
+class Curator:
+    federation: Federation
+    validates = True
+
+    @staticmethod
+    def mean_plan(
+        config: Config, census: Census, course: Course, members: Members, multiplier: float
+    ) -> MeanPlan:
+        records = [census.training[member] for member in members]
+        return sum_plan(config.dp_sgd.clip, multiplier, records, census.parameters)
+
+    def train(self, course: Course, clusters: list[Members]) -> Iterator[dict[Members, Weights]]:
+        """One gradient step a round. Class means are released once, half way."""
+        federation, config, census = self.federation, self.federation.config, self.federation.census
+        multiplier = partial(agreed_multiplier, federation, course.role)
+        plans = {m: self.mean_plan(config, census, course, m, multiplier(m)) for m in clusters}
+        models = initial_models(federation, course.starts(config, clusters))
+        descents = {members: Descent(config.dp_sgd) for members in clusters}
+        extras: defaultdict[Members, dict[str, Arrays]] = defaultdict(dict)
+        for number in range(1, course.rounds + 1):
+            if course.embedding_clip and number == course.rounds // 2 + 1:
+                for members, means in self._class_means(models, course.embedding_clip):
+                    extras[members]["released"] = {"means": means}
+            calls = course.calls(config, models, number)
+            calls = {members: partial(call, **extras[members]) for members, call in calls.items()}
+            for members, sums in open_sums(federation, course.role, calls, plans).items():
+                records = sum(census.training[member] for member in members)
+                models[members] = descents[members].step(models[members], sums, records)
+            yield models
+
+    def count(self, allowance: str, call: partial[Contribution], members: Members) -> Counts:
+        records = self.federation.census.validation
+        sums, variance = self._release(allowance, call, members, 1.0, records)
+        return Counts(sums["counts"].tolist(), variance)
+
+    def _class_means(self, models: Models, clip: float) -> Iterator[tuple[Members, NDArray[Any]]]:
+        records = self.federation.census.training
+        for members, model in models.items():
+            call = partial(class_sums, model=model, clip=clip)
+            sums, variance = self._release("means", call, members, _CLASS_SENSITIVITY, records)
+            counts = np.maximum(sums["counts"], math.sqrt(variance)) / _COUNT
+            means = [clip_norm(mean, 1) for mean in sums["embeddings"] / counts[:, None]]
+            yield members, (clip * np.stack(means)).astype(np.float32)
+
+    def _release(
+        self,
+        allowance: str,
+        call: partial[Any],
+        members: Members,
+        sensitivity: float,
+        records: list[int],
+    ) -> tuple[Arrays, float]:
+        """One noised sum, and the variance of both servers' noise together."""
+        federation, terms = self.federation, [records[member] for member in members]
+        multiplier = agreed_multiplier(federation, allowance, members)
+        plan = sum_plan(sensitivity, multiplier, terms, federation.census.parameters)
+        sums = open_sums(federation, allowance, {members: call}, {members: plan})
+        return sums[members], 2 * plan.noise**2
+
+
+class Guard:
+    def __init__(self, config: Config, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self._settings = config.dp_sgd
+        self._descent = Descent(config.dp_sgd)
+
+    def update(self, learner: Learner, seed: int, penalty: Loss | None = None) -> Bounded:
+        """The sum of a secret sample's clipped gradients."""
+        clip, rate = self._settings.clip, self._settings.sample_rate
+        sample = None if rate == 1 else poisson_sample(len(learner.labels), rate)
+        return Bounded(learner.clipped_gradients(clip, penalty, sample), clip, rate=rate)
+
+    def fit(self, learner: Learner, seed: int, penalty: Loss | None, pace: float = 1.0) -> None:
+        """DP-SGD (Abadi et al., CCS 2016), with the client's own noise."""
+        multiplier = self.ledger.multiplier("final", pace, self._settings.steps)
+        for _ in range(self._settings.steps):
+            sums = add_noise(self.ledger, "final", self.update(learner, seed, penalty), multiplier)
+            learner.load(self._descent.step(learner.weights(), sums, len(learner.labels)))
+
+    def last_layer_gradient(self, learner: Learner, seed: int) -> NDArray[np.float64]:
+        """Noised here, because scaling it to unit length would spread one record over all of it."""
+        clip = self._settings.clip
+        bounded = Bounded(learner.clipped_last_layer_gradients(clip), clip)
+        return to_vector(add_noise(self.ledger, "split", bounded, self.ledger.multiplier("split")))
+
+    def class_means(self, learner: Learner, released: Arrays | None) -> NDArray[Any] | None:
+        """Only released ones: through a client's own, one record would move every gradient."""
+        return released["means"] if released else None
+
+    def tally(self, marks: NDArray[np.bool_]) -> Bounded:
+        lengths = np.sqrt(np.maximum(marks.sum(axis=1, keepdims=True), 1))
+        return Bounded({"counts": (marks / lengths).sum(axis=0)}, 1.0, "validation")
+
+    def admit(self, allowance: str, contribution: Contribution, plan: MeanPlan) -> Arrays:
+        return entrust(self.ledger, allowance, contribution, plan)
+
+
+@task
+def class_sums(learner: Learner, *, model: Start, clip: float) -> Bounded:
+    """For each class, the sum of its records' clipped embeddings, and their number."""
+    learner.load(model)
+    embeddings, counts = learner.class_sums(clip)
+    return Bounded({"embeddings": embeddings / clip, "counts": _COUNT * counts}, _CLASS_SENSITIVITY)

@@ -1,0 +1,93 @@
+"""`privacy.unit = "none"`: the methods as described. Nothing is clipped, and there is no ε."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from secfl.errors import RunError
+from secfl.privacy.interface import Contribution, Counts, Course
+from secfl.privacy.ledger import Ledger
+from secfl.privacy.mechanisms import Bounded
+from secfl.protocols import MeanPlan, QuorumError
+from secfl.settings import QUORUM, Config
+from secfl.tasks import Arrays, Members, Weights, as_weights
+
+if TYPE_CHECKING:
+    from secfl.federation import Census, Federation
+    from secfl.learning.clipping import Loss
+    from secfl.learning.learner import Learner
+
+
+@dataclass(frozen=True)
+class Curator:
+    federation: Federation
+    validates = True
+
+    @staticmethod
+    def mean_plan(
+        config: Config, census: Census, course: Course, members: Members, multiplier: float = 0.0
+    ) -> MeanPlan:
+        weights = [census.training[member] if course.by_records else 1 for member in members]
+        return MeanPlan(
+            bound=config.training.bound,
+            clients=len(members),
+            max_weight=max(weights),
+            mean_weight=min(weights),
+            noise=course.noise * sum(weights),
+            quorum=QUORUM,
+        )
+
+    def train(self, course: Course, clusters: list[Members]) -> Iterator[dict[Members, Weights]]:
+        """The mean of the members' locally trained models."""
+        federation, config = self.federation, self.federation.config
+        plans = {m: self.mean_plan(config, federation.census, course, m) for m in clusters}
+        models = course.starts(config, clusters)
+        for number in range(1, course.rounds + 1):
+            calls = course.calls(config, models, number)
+            try:
+                means = federation.means(course.role, calls, plans, by_records=course.by_records)
+            except QuorumError:
+                raise RunError(
+                    f"Fewer than {QUORUM} clients of a cluster had a model that was finite and"
+                    f" within ±{config.training.bound:g}."
+                    " Lower training.learning_rate, or raise training.bound."
+                ) from None
+            yield (models := {members: as_weights(mean) for members, mean in means.items()})
+
+    def count(self, allowance: str, call: partial[Contribution], members: Members) -> Counts:
+        return Counts([*self.federation.exact_sums(call, members)], variance=0.0)
+
+
+@dataclass(frozen=True)
+class Guard:
+    config: Config
+    ledger: Ledger
+
+    def update(self, learner: Learner, seed: int, penalty: Loss | None = None) -> Contribution:
+        learner.fit(seed, penalty)
+        return learner.weights()
+
+    def fit(self, learner: Learner, seed: int, penalty: Loss | None, pace: float = 1.0) -> None:
+        learner.fit(seed, penalty)
+
+    def last_layer_gradient(self, learner: Learner, seed: int) -> NDArray[np.float64]:
+        # Under SGD the displacement is the mean gradient over the steps, times a constant.
+        before = learner.last_layer()
+        learner.fit(seed)
+        return before - learner.last_layer()
+
+    def class_means(self, learner: Learner, released: Arrays | None) -> NDArray[Any] | None:
+        """The client's own, which never leave it."""
+        return learner.class_means()
+
+    def tally(self, marks: NDArray[np.bool_]) -> Contribution:
+        return {"counts": marks.sum(axis=0, dtype=np.float64)}
+
+    def admit(self, allowance: str, contribution: Contribution, plan: MeanPlan) -> Arrays:
+        return contribution.values if isinstance(contribution, Bounded) else contribution
