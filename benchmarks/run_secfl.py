@@ -142,8 +142,8 @@ def run_in_step(program, codec):
     return MPI.COMM_WORLD.bcast(run_mpi(program, codec=codec))
 
 
-def peak_megabytes():
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+def megabytes(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024e-6
 
 
 def large_clustering(n, d):
@@ -153,12 +153,12 @@ def large_clustering(n, d):
     def server(server):
         warm_up = server.mpc.input(np.zeros((300, 300)), owner=0, bound=1)
         _ = warm_up @ warm_up
-        idle, rows = peak_megabytes(), server.gather()
+        idle, rows = megabytes("VmRSS"), server.gather()
         start = time.perf_counter()
         labels = two_means(rows)
         ms = (time.perf_counter() - start) * 1e3
         if server.party == 1:  # which also takes the dealer's corrections
-            memory = {"share": n * d * 8 / 1e6, "peak": peak_megabytes(), "idle": idle}
+            memory = {"share": n * d * 8 / 1e6, "peak": megabytes("VmHWM"), "idle": idle}
             workloads.report(f"{n:,} × {d:,}", ms, labels, groups, stated=0, **memory)
 
     def client(client):
