@@ -1,0 +1,174 @@
+"""Whole private runs over MPI ranks. This file is also a `secfl` that notes what is sent."""
+
+import json
+import os
+import pickle
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from secfl.tasks import to_vector
+
+SENSITIVITIES = {"means": 1.25**0.5, "score": 1, "progress": 1}
+CLIP = 0.7
+RUNS = {
+    "clustered": ["rounds=10", "data.clients=12", "data.groups=4", f"dp_sgd.clip={CLIP}"],
+    "fedavg": ["method=fedavg", "rounds=4", "privacy.unit=client", f"privacy.update_clip={CLIP}"],
+}
+
+
+def ledgers(folder):
+    lines = (folder / "ledgers.jsonl").read_text().splitlines()
+    return [
+        [release for release in json.loads(line)["releases"] for _ in range(release["count"])]
+        for line in lines
+    ]
+
+
+def multipliers(ledger, part):
+    return [release["multiplier"] for release in ledger if release["part"] == part]
+
+
+@pytest.fixture(scope="module", params=RUNS)
+def watched(request, mpirun, tmp_path_factory):
+    """The run's folder, and what each rank noted."""
+    cwd = tmp_path_factory.mktemp("watched")
+    settings = (f"--set={setting}" for setting in [*RUNS[request.param], "privacy.epsilon=5"])
+    job = mpirun(4, __file__, "train", *settings, "--out", "run", cwd=cwd)
+    assert job.returncode == 0, job.stderr
+    return cwd / "run", [pickle.loads((cwd / f"notes-{r}").read_bytes()) for r in range(4)]
+
+
+def test_every_opened_sum_has_the_noise_in_its_members_ledgers(watched, assert_noise):
+    folder, notes = watched
+    charged = [iter(r for r in ledger if r["allowance"] != "split") for ledger in ledgers(folder)]
+    clusters = len(json.loads((folder / "summary.json").read_text())["clusters"])
+    shared, noises = iter(notes[3]["shared"]), defaultdict(list)
+    # All but the test accuracies. The ledgers merge like releases, so they are matched by name.
+    by_name = [defaultdict(list) for _ in charged]
+    for ledger, named in zip(charged, by_name, strict=True):
+        for release in ledger:
+            named[release["allowance"]].append(release["multiplier"])
+    opened = notes[0]["opened"][:-clusters]
+    for name, (members, mean) in zip(notes[0]["allowances"], opened, strict=True):
+        [multiplier] = {round(by_name[member][name].pop(0), 9) for member in members}
+        noise = mean * len(members) - sum(next(shared) for _ in members)
+        kind = "counts" if name in ("score", "progress") else name
+        noises[kind].append(noise / (1.01 * SENSITIVITIES.get(name, CLIP) * multiplier))
+    for samples in noises.values():
+        assert_noise(np.concatenate(samples), np.sqrt(2))
+    assert noises.keys() in ({"final"}, {"signature", "probe", "means", "final", "counts"})
+    assert not any(left for named in by_name for left in named.values())
+
+
+def test_every_signature_was_charged(watched):
+    folder, notes = watched
+    charged = sum(r["allowance"] == "split" for ledger in ledgers(folder) for r in ledger)
+    assert charged == len(notes[3]["rows"])
+
+
+def test_no_client_spends_more_than_the_reported_epsilon(watched, gaussian_epsilon):
+    folder, _ = watched
+    assert json.loads((folder / "summary.json").read_text())["epsilon"] == 5
+    for ledger in ledgers(folder):
+        assert 4.8 < gaussian_epsilon(multipliers(ledger, "training"), 1e-5) <= 5
+        if validation := multipliers(ledger, "validation"):
+            assert gaussian_epsilon(validation, 1e-5) <= 5
+
+
+def test_a_round_is_a_step_with_momentum_on_the_opened_sum_or_the_mean_update(watched):
+    folder, notes = watched
+    summary = json.loads((folder / "summary.json").read_text())
+    members = tuple(summary["clusters"][0])
+    named = zip(notes[0]["allowances"], notes[0]["opened"], strict=False)
+    means = [mean for name, (who, mean) in named if (name, who) == ("final", members)]
+    weights = load_file(folder / "models/cluster-0.safetensors")
+    final = np.concatenate([weights[k].ravel() for k in ("1.weight", "1.bias", "3.weight", "3.bias")])
+    if summary["method"] == "fedavg":
+        step = means[-1]
+    else:
+        records = sum(notes[0]["training"][member] for member in members)
+        velocity = sum(0.8**age * mean for age, mean in enumerate(reversed(means)))
+        step = -0.5 * velocity * len(members) / records
+    np.testing.assert_allclose(final - notes[0]["sent"][members], step, atol=1e-6)
+
+
+def test_the_default_run_says_what_it_protects_and_spends_its_whole_budget(
+    default_run, gaussian_epsilon
+):
+    job, folder = default_run
+    assert "ε = 8, δ = 1e-05 for each training or validation record" in job.stdout
+    assert "either server, but not both" in job.stdout
+    assert "test records" in job.stdout.partition("Exposed")[2]
+    for ledger in ledgers(folder):
+        for part in ("training", "validation"):
+            assert 7.99 < gaussian_epsilon(multipliers(ledger, part), 1e-5) <= 8
+
+
+def test_a_dry_run_prints_the_noise_that_the_run_uses_and_writes_nothing(
+    default_run, secfl, tmp_path
+):
+    job = secfl("train", "--dry-run", cwd=tmp_path)
+    assert job.returncode == 0, job.stderr
+    assert not any(tmp_path.iterdir())
+    rows = [line.split() for line in job.stdout.splitlines() if "%" in line]
+    planned = {row[1]: float(row[-1]) for row in rows}
+    used = {release["allowance"]: release["multiplier"] for release in ledgers(default_run[1])[0]}
+    assert planned == pytest.approx(used, rel=1e-3)
+    for fact in ("11: two servers", "32 bits", f"{4 * 9610:,} bytes", "ε = 8"):
+        assert fact in job.stdout
+
+
+def test_noisy_scores_do_not_split_clients_that_are_alike(train):
+    _, summary = train("data.partition=iid", "privacy.epsilon=0.3", "rounds=5", unit="record")
+    for child in summary["tree"]["children"]:
+        assert child["on_sibling"]["error"] > 0.25
+    assert summary["tree"]["stopped"]
+
+
+@pytest.mark.parametrize("method", ["local_dp", "local"])
+def test_clients_that_noise_their_own_training_learn_within_the_budget(
+    train, gaussian_epsilon, method
+):
+    settings = [f"method={method}", "data.partition=iid", "data.clients=4", "rounds=20"]
+    folder, summary = train(*settings, "model.name=linear", unit="record", ranks=4)
+    assert summary["accuracy"] > 0.7
+    assert summary["privacy"]["noised_by"] == "clients"
+    for ledger in ledgers(folder):
+        assert 7.99 < gaussian_epsilon(multipliers(ledger, "training"), 1e-5) <= 8
+
+
+if __name__ == "__main__":
+    from secfl.cli import main
+    from secfl.federation import Federation
+    from secfl.parties import Client, Server
+
+    notes = defaultdict(list, sent={})
+
+    def watch(owner, name, note):
+        method = getattr(owner, name)
+
+        def watched_method(*args, **options):
+            result = method(*args, **options)
+            note(result, *args)
+            return result
+
+        setattr(owner, name, watched_method)
+
+    def note_round(_, federation, allowance, calls, plans):
+        notes["allowances"] += [allowance] * len(calls)
+        notes["training"] = federation.census.training
+        if allowance == "final":
+            notes["sent"] |= {m: to_vector(call.keywords["model"]) for m, call in calls.items()}
+
+    watch(Client, "share", lambda _, __, values, *___: notes["shared"].append(to_vector(values)))
+    watch(Client, "share_row", lambda *_: notes["rows"].append(None))
+    watch(Server, "mean", lambda m, *_: notes["opened"].append((m.clients, to_vector(m.value))))
+    watch(Federation, "means", note_round)
+    try:
+        main()
+    finally:
+        Path(f"notes-{os.environ['PMI_RANK']}").write_bytes(pickle.dumps(notes))
