@@ -62,6 +62,6 @@ class Arrivals:
         self._busy.update(members)
 
     def _next(self) -> tuple[int, Arrays]:
-        upload = self._server.receive_any(self._busy)
-        self._busy.remove(upload.header["client"])
-        return upload.header["client"], upload.arrays
+        client, upload = self._server.receive_any(self._busy)
+        self._busy.remove(client)
+        return client, upload.arrays

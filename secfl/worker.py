@@ -62,7 +62,7 @@ def _reply(
         case "answer":
             client.send({"answer": result}, to=aggregation.servers)
         case "upload":
-            client.send({"client": learner.number}, result, to=[0])
+            client.send({}, result, to=[0])
         case "mean":
             plan = MeanPlan(**request["plan"])
             values = learner.guard.admit(request["allowance"], result, plan)

@@ -6,6 +6,14 @@ import sys
 
 import numpy as np
 import pytest
+from scipy import integrate, optimize, stats
+
+from secfl.config import load_config, method_plan
+from secfl.data.partition import load_holdings
+from secfl.learning.learner import Learner
+from secfl.learning.models import build_model
+from secfl.privacy.ledger import Ledger
+from secfl.privacy.units import UNITS
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +31,8 @@ def secfl():
 def train(secfl, tmp_path_factory):
     """Train with these settings on two client ranks, and return the run folder and its summary."""
 
-    def run(*settings, ranks=5):
+    def run(*settings, ranks=5, unit="none"):
+        settings = (f"privacy.unit={unit}", *settings)
         out = tmp_path_factory.mktemp("run")
         job = secfl("train", *(f"--set={s}" for s in settings), "--out", out, "--ranks", ranks)
         assert job.returncode == 0, job.stderr
@@ -43,6 +52,50 @@ def default_run(secfl, tmp_path_factory):
     assert job.returncode == 0, job.stderr
     (folder,) = (cwd / "runs").iterdir()
     return job, folder
+
+
+@pytest.fixture(scope="session")
+def learner_for():
+    """Client 0 under these settings, and its records."""
+
+    def make(*settings):
+        config = load_config(None, settings)
+        holdings, schema = load_holdings(config.data, config.seed, [0])
+        ledger = Ledger(config.privacy, method_plan(config).budget)
+        guard = UNITS[config.privacy.unit].guard(config, ledger)
+        model = build_model(config.model, schema)
+        return Learner(0, holdings[0], schema, model, config.training, guard), holdings[0]
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def gaussian_epsilon():
+    """The ε of Gaussian releases at δ, by integrating over their total privacy loss."""
+
+    def epsilon(multipliers, delta):
+        mu = np.linalg.norm(1 / np.array(multipliers))
+
+        def delta_at(epsilon):
+            start = epsilon / mu - mu / 2  # in deviations of the loss, which is N(μ²/2, μ²)
+            excess = lambda x: -np.expm1(-mu * x) * np.exp(-((start + x) ** 2) / 2)  # noqa: E731
+            return integrate.quad(excess, 0, 40, epsabs=0)[0] / np.sqrt(2 * np.pi)
+
+        return optimize.brentq(lambda e: delta_at(e) - delta, 0, mu * mu / 2 + 8 * mu)
+
+    return epsilon
+
+
+@pytest.fixture(scope="session")
+def assert_noise():
+    """That samples are N(0, deviation²) in mean and variance, with a false alarm in 1e9 runs."""
+
+    def check(samples, deviation):
+        count, standard = len(samples), np.asarray(samples) / deviation
+        assert stats.chi2.ppf(1e-10, count) < standard @ standard < stats.chi2.isf(1e-10, count)
+        assert abs(standard.sum()) < 6.5 * np.sqrt(count)
+
+    return check
 
 
 @pytest.fixture(scope="session")

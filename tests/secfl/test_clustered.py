@@ -3,9 +3,6 @@
 import numpy as np
 import pytest
 
-from secfl.data.partition import load_holdings
-from secfl.learning.learner import Learner
-from secfl.learning.models import build_model
 from secfl.methods.clustered import (
     Settings,
     compare,
@@ -16,13 +13,16 @@ from secfl.methods.clustered import (
     signature,
 )
 from secfl.outcome import Gain, Node
-from secfl.settings import Data, Model, Training
 
 
-def make_learner(name="mlp", records=400, **training):
-    holdings, schema = load_holdings(Data(records=records), 0, [0])
-    model = build_model(Model(name=name, hidden=16), schema)
-    return Learner(0, holdings[0], schema, model, Training(**training)), holdings[0]
+@pytest.fixture
+def make_learner(learner_for):
+    def make(name="mlp", records=400, **training):
+        settings = [f"model.name={name}", "model.hidden=16", f"data.records={records}"]
+        settings += [f"training.{key}={value}" for key, value in training.items()]
+        return learner_for("privacy.unit=none", *settings)
+
+    return make
 
 
 def fresh(learner, seed):
@@ -36,7 +36,7 @@ def softmax_error(logits, labels):
     return (probabilities - np.eye(10)[labels]) / len(labels)
 
 
-def test_the_signature_is_the_mean_last_layer_gradient_at_unit_length():
+def test_the_signature_is_the_mean_last_layer_gradient_at_unit_length(make_learner):
     learner, holding = make_learner("linear", batch_size=1000, epochs=3, learning_rate=0.5)
     start = fresh(learner, 1)
     x, w, b = holding.train.images.reshape(-1, 64) / 16, start["1.weight"], start["1.bias"]
@@ -50,14 +50,14 @@ def test_the_signature_is_the_mean_last_layer_gradient_at_unit_length():
     np.testing.assert_allclose(found, mean / np.linalg.norm(mean), atol=1e-6)
 
 
-def test_a_zero_gradient_gives_a_zero_signature():
+def test_a_zero_gradient_gives_a_zero_signature(make_learner):
     learner, holding = make_learner("linear", records=24)
     certain = fresh(learner, 1)
     certain["1.bias"][holding.train.labels[0]] = 1000
     assert not signature(learner, model=certain, seed=0).any()
 
 
-def test_a_prototype_step_follows_the_gradient_of_the_stated_loss():
+def test_a_prototype_step_follows_the_gradient_of_the_stated_loss(make_learner):
     learner, holding = make_learner(batch_size=1000, epochs=1, learning_rate=0.5)
     start = fresh(learner, 1)
     x, y = holding.train.images.reshape(-1, 64) / 16, holding.train.labels
@@ -70,23 +70,33 @@ def test_a_prototype_step_follows_the_gradient_of_the_stated_loss():
     np.testing.assert_allclose(found["1.weight"], expected, atol=1e-6)
 
 
-def test_training_depends_on_its_seeds_and_not_on_what_ran_before():
+def test_training_depends_on_its_seeds_and_not_on_what_ran_before(make_learner):
     learner, _ = make_learner("cnn", batch_size=8)
     first, other, again = (signature(learner, model=1, seed=seed) for seed in (5, 6, 5))
     assert np.array_equal(first, again)
     assert not np.allclose(first, other)
 
 
-def test_the_score_is_the_mean_and_standard_error_of_the_paired_differences():
+def test_the_score_is_the_mean_and_standard_error_of_the_paired_differences(make_learner):
     learner, holding = make_learner("linear", records=1797)
     model, rival = fresh(learner, 1), fresh(learner, 2)
     x, y = holding.validation.images.reshape(-1, 64) / 16, holding.validation.labels
     ours, theirs = ((x @ m["1.weight"].T).argmax(axis=1) == y for m in (model, rival))
     differences = ours.astype(float) - theirs
-    gain = paired_gain(len(y), *compare(learner, model=model, rival=rival))
+    gain = paired_gain(len(y), *compare(learner, model=model, rival=rival)["counts"], noise=0)
     assert differences.mean() != 0
     assert gain.mean == pytest.approx(differences.mean())
     assert gain.error == pytest.approx(differences.std() / np.sqrt(len(y)))
+
+
+def test_noise_in_the_counts_seldom_passes_for_a_gain(rng):
+    def splits(told):
+        counts = 5 + 20 * rng.normal(size=(2, 2))
+        children = [Node(A, 0.5, on_sibling=paired_gain(100, *pair, told)) for pair in counts]
+        return reason_to_stop(children, Settings()) is None
+
+    assert np.mean([splits(told=20**2) for _ in range(2000)]) < 0.005
+    assert np.mean([splits(told=0) for _ in range(2000)]) > 0.2
 
 
 A, B, C, D = (tuple(range(start, start + 3)) for start in (0, 3, 6, 9))

@@ -9,6 +9,8 @@ from secfl.config import KEYS, load_config, to_toml
 from secfl.protocols import SecflError
 
 ROOT = Path(__file__).parents[2]
+POSITIVE = ["training.bound", "training.learning_rate", "timeout", "rounds", "privacy.epsilon"]
+POSITIVE += ["privacy.delta", "privacy.update_clip", "dp_sgd.clip", "dp_sgd.sample_rate"]
 
 
 @pytest.fixture
@@ -23,9 +25,9 @@ def toml(tmp_path):
 
 def test_set_overrides_the_file_which_overrides_the_defaults(toml):
     path = toml("rounds = 7\nseed = 1\n[data]\nclients = 12\n")
-    config = load_config(path, ["seed=2", "data.partition=iid", "training.learning_rate=.5"])
+    config = load_config(path, ["seed=2", "data.partition=iid", "dp_sgd.learning_rate=.25"])
     assert (config.rounds, config.seed, config.data.clients) == (7, 2, 12)
-    assert (config.data.partition, config.training.learning_rate) == ("iid", 0.5)
+    assert (config.data.partition, config.dp_sgd.learning_rate) == ("iid", 0.25)
     assert config.method == "clustered"
 
 
@@ -59,7 +61,7 @@ def test_a_misspelt_or_misplaced_key_suggests_the_right_one(toml, content, key, 
 
 
 @pytest.mark.parametrize("value", ["0", "-1", "nan", "inf", "true"])
-@pytest.mark.parametrize("key", ["training.bound", "training.learning_rate", "timeout", "rounds"])
+@pytest.mark.parametrize("key", POSITIVE)
 def test_a_bound_that_is_not_a_positive_finite_number_is_refused(toml, key, value):
     with pytest.raises(SecflError, match=f"^{key} = "):
         load_config(toml(f"{key} = {value}"))
@@ -70,8 +72,14 @@ def test_a_bound_that_is_not_a_positive_finite_number_is_refused(toml, key, valu
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        (["method=fedprox"], "'clustered', 'fedavg' or 'local'"),
-        (["privacy.unit=record"], "should be 'none'"),
+        (["method=fedprox"], "'clustered', 'fedavg', 'local' or 'local_dp'"),
+        (["privacy.unit=user"], "'record', 'client' or 'none'"),
+        (["privacy.unit=client"], "the cluster that a client is in describes the client"),
+        (["privacy.unit=client", "method=local"], "one client alone"),
+        (["aggregation=plain"], "not yet noised"),
+        (["clustered.noise=0"], "clustered.noise has no effect"),
+        (["training.epochs=5"], "training.epochs has no effect"),
+        (["method=local_dp", "local_dp.uploads=9"], "there are 8 clients"),
         (["data.clients=2"], "greater than or equal to 3"),
         (["clustered.min_size=2"], "greater than or equal to 3"),
         (["data.groups=9"], "8 clients cannot fill 9 groups"),
@@ -105,14 +113,16 @@ def test_an_unreadable_file_names_its_cause(toml, content, cause):
 
 
 def test_the_resolved_config_repeats_the_experiment(toml):
-    settings = ['data.source=/a "b"\\ü😀', "clustered.noise=1e-7", "data.records=500"]
+    settings = ['data.source=/a "b"\\ü😀', "privacy.delta=1e-7", "data.records=500"]
     config = load_config(None, settings)
     assert load_config(toml(to_toml(config))) == config
 
 
 def test_every_shipped_experiment_is_valid():
-    methods = {load_config(path).method for path in (ROOT / "launch").glob("*.toml")}
-    assert "clustered" in methods
+    configs = [load_config(path) for path in (ROOT / "launch").glob("*.toml")]
+    shipped = {(config.method, config.privacy.unit) for config in configs}
+    for method in ("clustered", "fedavg", "local_dp"):
+        assert {(method, "record"), (method, "none")} <= shipped
 
 
 def test_the_configuration_page_lists_exactly_the_settings():
@@ -127,4 +137,4 @@ def test_help_and_config_errors_load_neither_torch_nor_mpi(args):
     log = subprocess.run(command, capture_output=True, text=True).stderr
     imported = set(re.findall(r"\| +(\w+)", log))
     assert "typer" in imported
-    assert not imported & {"torch", "mpi4py", "sklearn", "numba"}
+    assert not imported & {"torch", "mpi4py", "sklearn", "numba", "opacus"}

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
+from secfl.config import load_config
 from secfl.data.idx import read_idx
 from secfl.data.partition import load_holdings
 from secfl.data.sources import load_source
@@ -143,3 +144,13 @@ def test_a_damaged_idx_file_is_refused(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(DataError, match=cause):
         read_idx(tmp_path / name)
+
+
+def test_under_privacy_the_labels_do_not_decide_the_number_of_classes(idx_folder):
+    def classes(*settings):
+        data = load_config(None, [f"data.source={idx_folder}", *settings]).data
+        return load_holdings(data, 0, [])[1].classes
+
+    assert (classes("privacy.unit=none"), classes(), classes("data.classes=7")) == (6, 10, 7)
+    with pytest.raises(DataError, match="beyond the 5 classes"):
+        classes("data.classes=5")

@@ -39,6 +39,7 @@ def train_with_fault(secfl, tmp_path):
     def run(fault, *args):
         (tmp_path / "sitecustomize.py").write_text(FAULT.format(fault=fault))
         env = os.environ | {"PYTHONPATH": str(tmp_path)}
+        args = ("--set=privacy.unit=none", *args)
         return secfl("train", "--ranks=5", "--out", tmp_path / "run", *args, env=env)
 
     return run
@@ -132,7 +133,8 @@ def test_a_client_whose_model_is_nan_is_named_and_the_rest_train(train_with_faul
 
 
 def test_training_that_diverges_everywhere_names_the_setting(secfl, tmp_path):
-    job = secfl("train", "--set=training.learning_rate=1000", "--ranks=4", "--out", tmp_path)
+    settings = ("--set=privacy.unit=none", "--set=training.learning_rate=1000")
+    job = secfl("train", *settings, "--ranks=4", "--out", tmp_path)
     assert_one_message(job, "training.learning_rate")
 
 

@@ -44,30 +44,23 @@ def watched(request, mpirun, tmp_path_factory):
 
 def test_every_opened_sum_has_the_noise_in_its_members_ledgers(watched, assert_noise):
     folder, notes = watched
-    charged = [iter(r for r in ledger if r["allowance"] != "split") for ledger in ledgers(folder)]
     clusters = len(json.loads((folder / "summary.json").read_text())["clusters"])
     shared, noises = iter(notes[3]["shared"]), defaultdict(list)
-    # All but the test accuracies. The ledgers merge like releases, so they are matched by name.
-    by_name = [defaultdict(list) for _ in charged]
-    for ledger, named in zip(charged, by_name, strict=True):
+    charged = defaultdict(list)
+    for client, ledger in enumerate(ledgers(folder)):
         for release in ledger:
-            named[release["allowance"]].append(release["multiplier"])
-    opened = notes[0]["opened"][:-clusters]
+            charged[client, release["allowance"]].append(release["multiplier"])
+    opened = notes[0]["opened"][:-clusters]  # all but the test accuracies
     for name, (members, mean) in zip(notes[0]["allowances"], opened, strict=True):
-        [multiplier] = {round(by_name[member][name].pop(0), 9) for member in members}
+        multiplier = max(charged[member, name].pop(0) for member in members)
         noise = mean * len(members) - sum(next(shared) for _ in members)
         kind = "counts" if name in ("score", "progress") else name
         noises[kind].append(noise / (1.01 * SENSITIVITIES.get(name, CLIP) * multiplier))
     for samples in noises.values():
         assert_noise(np.concatenate(samples), np.sqrt(2))
     assert noises.keys() in ({"final"}, {"signature", "probe", "means", "final", "counts"})
-    assert not any(left for named in by_name for left in named.values())
-
-
-def test_every_signature_was_charged(watched):
-    folder, notes = watched
-    charged = sum(r["allowance"] == "split" for ledger in ledgers(folder) for r in ledger)
-    assert charged == len(notes[3]["rows"])
+    unmatched = [name for (_, name), left in charged.items() for _ in left]
+    assert unmatched == ["split"] * len(notes[3]["rows"])
 
 
 def test_no_client_spends_more_than_the_reported_epsilon(watched, gaussian_epsilon):

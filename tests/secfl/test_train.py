@@ -44,10 +44,10 @@ def largest_difference(first, second, name="cluster-0.safetensors"):
 
 def test_the_default_run_finds_the_planted_groups_and_beats_fedavg_by_30_points(default_run, train):
     summary = read_summary(default_run[1])
-    _, fedavg = train("method=fedavg")
-    assert (summary["format"], summary["clusters"], summary["epsilon"]) == (1, PLANTED, None)
+    _, fedavg = train("method=fedavg", unit="record")
+    assert (summary["format"], summary["clusters"], summary["epsilon"]) == (1, PLANTED, 8)
     assert fedavg["clusters"] == [list(range(8))]
-    assert summary["accuracy"] > max(0.9, fedavg["accuracy"] + 0.3)
+    assert summary["accuracy"] > max(0.8, fedavg["accuracy"] + 0.3)
 
 
 def test_the_saved_models_give_the_reported_accuracy_in_plain_torch(default_run):
@@ -61,7 +61,6 @@ def test_a_run_shows_progress_and_then_its_tree(default_run):
     assert re.search(r"\d:\d\d:\d\d left", job.stderr)
     assert re.search(r"\{0 2 4 6\} .* chosen", job.stdout)
     assert folder.name in job.stdout
-    assert "ε" not in job.stdout
 
 
 def test_metrics_hold_every_round(default_run):
@@ -70,7 +69,7 @@ def test_metrics_hold_every_round(default_run):
     for members in PLANTED:
         final = [r for r in rounds if (r["role"], r["clients"]) == ("final", members)]
         assert [r["round"] for r in final] == list(range(1, 61))
-        assert final[-1]["accuracy"] > 0.85
+        assert final[-1]["accuracy"] > 0.65
     assert rounds[-1]["done"] == rounds[-1]["expected"] == sum(len(r["clients"]) for r in rounds)
 
 
@@ -97,7 +96,7 @@ def test_secure_plain_and_true_groups_agree_without_noise_on_any_number_of_ranks
 
 
 def test_fedavg_of_one_full_batch_step_is_a_step_on_the_pooled_records(train):
-    settings = ["method=fedavg", "data.partition=dirichlet", "model.name=linear"]
+    settings = ["method=fedavg", "data.partition=dirichlet", "model.name=linear", "privacy.unit=none"]
     settings += ["training.epochs=1", "training.batch_size=2000", "training.learning_rate=1"]
     before, after = (
         load_file(train(*settings, f"rounds={rounds}", ranks=4)[0] / "models/cluster-0.safetensors")
@@ -143,6 +142,7 @@ def test_under_the_users_mpirun_a_cnn_learns_an_idx_folder_and_only_clients_load
     )
     (tmp_path / "cnn.toml").write_text(
         f'rounds = 10\n[model]\nname = "cnn"\n[data]\nsource = "{idx_folder}"\nclients = 6\n'
+        '[privacy]\nunit = "none"\n'
     )
     job = mpirun(5, script, "train", "cnn.toml", "--out", "run", cwd=tmp_path)
     assert job.returncode == 0, job.stderr
@@ -164,4 +164,4 @@ def test_predict_answers_with_the_model_of_the_clients_cluster(
     labels = np.array(job.stdout.splitlines(), dtype=int)
     expected = plain_mlp(folder / "models" / f"cluster-{group}.safetensors")(digits.images)
     np.testing.assert_array_equal(labels, expected)
-    assert (labels == (digits.target + group) % 10).mean() > 0.9
+    assert (labels == (digits.target + group) % 10).mean() > 0.8
