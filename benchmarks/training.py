@@ -37,7 +37,10 @@ class Trials:
             self.walls.append(time.perf_counter() - started)
             if job.returncode:
                 sys.exit(job.stderr)
-            self.summaries.append(RunFolder(Path(out)).read_summary())
+            self.summaries.append(self.read(RunFolder(Path(out))))
+
+    def read(self, folder: RunFolder) -> Summary:
+        return folder.read_summary()
 
     def row(self) -> str:
         data = load_config(self._file, self._settings).data
@@ -88,7 +91,7 @@ def main() -> None:
     args = parser.parse_args()
 
     def digits(name: str, file: str, *settings: str) -> Trials:
-        return Trials(name, file, [*settings, *args.set], args.ranks)
+        return Trials(name, file, ["privacy.unit=none", *settings, *args.set], args.ranks)
 
     def fashion(name: str, *settings: str) -> Trials:
         return digits(name, "fashion-mnist.toml", f"data.partition={args.partition}", *settings)

@@ -79,7 +79,9 @@ def test_a_round_is_a_step_with_momentum_on_the_opened_sum_or_the_mean_update(wa
     named = zip(notes[0]["allowances"], notes[0]["opened"], strict=False)
     means = [mean for name, (who, mean) in named if (name, who) == ("final", members)]
     weights = load_file(folder / "models/cluster-0.safetensors")
-    final = np.concatenate([weights[k].ravel() for k in ("1.weight", "1.bias", "3.weight", "3.bias")])
+    final = np.concatenate(
+        [weights[k].ravel() for k in ("1.weight", "1.bias", "3.weight", "3.bias")]
+    )
     if summary["method"] == "fedavg":
         step = means[-1]
     else:

@@ -167,7 +167,9 @@ BOUNDED = Bounded({"x": np.zeros(10**4)}, 1.0)
     ],
     ids=["unclipped", "no-noise", "coarse-ring", "overdraft"],
 )
-def test_a_guard_admits_nothing_that_its_ledger_cannot_cover(learner_for, unit, values, plan, cause):
+def test_a_guard_admits_nothing_that_its_ledger_cannot_cover(
+    learner_for, unit, values, plan, cause
+):
     learner, _ = learner_for("method=fedavg", f"privacy.unit={unit}")
     with pytest.raises(BudgetError, match=cause):
         learner.guard.admit("final", values, plan)

@@ -96,7 +96,12 @@ def test_secure_plain_and_true_groups_agree_without_noise_on_any_number_of_ranks
 
 
 def test_fedavg_of_one_full_batch_step_is_a_step_on_the_pooled_records(train):
-    settings = ["method=fedavg", "data.partition=dirichlet", "model.name=linear", "privacy.unit=none"]
+    settings = [
+        "method=fedavg",
+        "data.partition=dirichlet",
+        "model.name=linear",
+        "privacy.unit=none",
+    ]
     settings += ["training.epochs=1", "training.batch_size=2000", "training.learning_rate=1"]
     before, after = (
         load_file(train(*settings, f"rounds={rounds}", ranks=4)[0] / "models/cluster-0.safetensors")
