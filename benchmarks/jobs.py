@@ -28,10 +28,10 @@ def results(command, variables=None):
     return {result["name"]: result for result in map(json.loads, lines)}
 
 
-def secfl(ranks, *arguments):
+def secfl(ranks, *arguments, variables=None):
     """Our results, which must each be within the error that we state for them."""
     launcher = [environment.PYTHON.with_name("mpiexec"), "-n", ranks] if ranks else []
-    found = results([*launcher, environment.PYTHON, "run_secfl.py", *arguments])
+    found = results([*launcher, environment.PYTHON, "run_secfl.py", *arguments], variables)
     for name, result in found.items():
         if result["error"] > result["stated"]:
             sys.exit(f"secfl is wrong: {name} errs by {result['error']}, not {result['stated']}")

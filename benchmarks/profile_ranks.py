@@ -39,7 +39,7 @@ def main(name):
 
     def client(client):
         for number in client.numbers * CALLS:
-            client.share(updates[number], plan)
+            client[number].share(updates[number], plan)
 
     clients = 0 if name in workloads.HEADLINE else plan.clients
     run_federation(server, client, clients=clients)  # loads the kernels

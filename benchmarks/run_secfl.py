@@ -35,6 +35,8 @@ def measure(mpc, name, run, expected, calls=1, repeats=5, with_floor=False):
     for _ in range(WARM_UPS):
         before = mpc.cost
         result = run()
+        if (mpc.cost - before).bytes > 2e8:  # one such call loads every kernel
+            break
     cost = mpc.cost - before
     more = {"stated": getattr(result, "error", 0), "moved": cost.bytes, "rounds": cost.rounds}
     if with_floor:
@@ -93,7 +95,7 @@ def aggregation():
     def client(client):
         while client.receive().header["again"]:
             for number in client.numbers:
-                client.share(updates[number], PLAN)
+                client[number].share(updates[number], PLAN)
 
     run_federation(server, client, clients=workloads.CLIENTS)
 
@@ -166,7 +168,7 @@ def large_clustering(n, d):
         centres = rng.normal(size=(2, d))
         for number in client.numbers:
             row = centres[groups[number]] + rng.normal(size=d)
-            client.share_row(row / np.linalg.norm(row))
+            client[number].share_row(row / np.linalg.norm(row))
 
     run_federation(server, client, clients=n)
 

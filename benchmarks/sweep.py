@@ -1,6 +1,6 @@
 """Looks for cliffs: every operation at every size, in both rings, beside CrypTen.
 
-python3 benchmarks/sweep.py
+Usage: python3 benchmarks/sweep.py. All run with glibc told to keep freed memory.
 """
 
 import jobs
@@ -14,8 +14,11 @@ def cell(results, name):
 def main():
     environment.install_secfl()
     environment.install_crypten()
-    ours = jobs.secfl(3, "sweep", 64)
-    others = [jobs.secfl(3, "sweep", 32), jobs.secfl(None, "simulate", 64)]
+    ours = jobs.secfl(3, "sweep", 64, variables=KEEP_MEMORY)
+    others = [
+        jobs.secfl(3, "sweep", 32, variables=KEEP_MEMORY),
+        jobs.secfl(None, "simulate", 64, variables=KEEP_MEMORY),
+    ]
     crypten = jobs.crypten("TFP", "sweep", KEEP_MEMORY)  # its fastest setting
     leads = {name: crypten[name]["ms"] / ours[name]["ms"] for name in crypten}
     rows = [
@@ -32,7 +35,7 @@ def main():
 
     large = [jobs.secfl(4, "large_clustering", *shape) for shape in [(1000, 5130), (20, 10**6)]]
     print_table(
-        ["2-means", "ms", "Share, MB", "Server's peak, MB", "Its peak before the input, MB"],
+        ["2-means", "ms", "Share, MB", "Server's peak, MB", "Before the input, MB"],
         [
             [name, *(rough(result[key]) for key in ("ms", "share", "peak", "idle"))]
             for results in large

@@ -19,7 +19,7 @@ def client(client: Client) -> None:
     import torch  # only clients need it
     from sklearn.datasets import load_digits
 
-    (number,) = client.numbers
+    number = client.number
     images, labels = (torch.tensor(a[number::CLIENTS]) for a in load_digits(return_X_y=True))
     images = images.float() / 16
     torch.manual_seed(0)

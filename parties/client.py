@@ -1,6 +1,6 @@
 """The client role: it talks to the two servers, and to nobody else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,10 @@ from secfl.protocols.plain import Bound, as_array, as_interval, check_within
 
 
 class Client:
-    """One rank's clients. If it hosts several, it answers for them in ascending order."""
+    """The clients on one rank. Of several, `client[number]` is the one that speaks.
+
+    They share one link, so they must answer each call of the servers in ascending order.
+    """
 
     def __init__(
         self, numbers: Sequence[int], servers: Sequence[Channel], codec: FixedPoint
@@ -24,20 +27,34 @@ class Client:
         self.numbers = tuple(numbers)
         self._servers, self._codec = servers, codec
 
-    def share(self, values: Any, plan: MeanPlan, weight: float = 1.0) -> None:
+    def __getitem__(self, number: int) -> "Client":
+        if number not in self.numbers:
+            raise ValueError(f"this rank does not host client {number}")
+        return Client([int(number)], self._servers, self._codec)
+
+    def __iter__(self) -> Iterator["Client"]:
+        return (Client([number], self._servers, self._codec) for number in self.numbers)
+
+    @property
+    def number(self) -> int:
+        if len(self.numbers) > 1:
+            raise ValueError("this rank hosts several clients: say which, as in client[number]")
+        return self.numbers[0]
+
+    def share(self, values: Any, plan: MeanPlan, weight: float = 1.0, *, round: int = 0) -> None:
         """Contribute an array or a `state_dict` to `Server.mean`.
 
         A value that is not finite or breaks the plan's bound raises `RangeError` before anything
-        is sent. The client may then `abstain`.
+        is sent. The client may then `abstain`. The servers refuse an upload for another `round`.
         """
         upload = mask_update(values, plan, weight)
-        header = {"plan": plan.terms, "layout": upload.layout}
+        header = {"round": round, "plan": plan.terms, "layout": upload.layout}
         self._upload("share", header, upload.seed, upload.masked)
 
-    def abstain(self) -> None:
+    def abstain(self, *, round: int = 0) -> None:
         """Stay out of this mean. The servers learn that, and not why."""
         for server in self._servers:
-            server.send(message.encode("share", {}, None))
+            server.send(message.encode("abstain", self.number, {"round": round}))
 
     def share_row(self, values: Any, bound: Bound = 1.0) -> None:
         """Contribute an array to `Server.gather`, for the servers to compute on."""
@@ -54,16 +71,18 @@ class Client:
         to: Sequence[int] = SERVERS,
     ) -> None:
         """Send something that the servers may read."""
-        frame = message.encode("send", header, arrays)
+        frame = message.encode("send", self.number, header, arrays)
         for server in to:
             self._servers[server].send(frame)
 
     def receive(self) -> Message:
         """The next message from server 0."""
-        return message.decode("send", self._servers[0].receive(), "server 0")
+        return message.decode(self._servers[0].receive(), "server 0")[2]
 
     def _upload(self, call: str, header: dict[str, Any], seed: bytes, masked: memoryview) -> None:
         first, second = self._servers
-        first.send(message.encode(call, header, {"seed": np.frombuffer(seed, np.uint8)}))
-        second.send(message.encode(call, header, None))
+        first.send(
+            message.encode(call, self.number, header, {"seed": np.frombuffer(seed, np.uint8)})
+        )
+        second.send(message.encode(call, self.number, header))
         second.send(masked)

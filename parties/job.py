@@ -1,37 +1,35 @@
 """Running a job: each rank opens its links, plays its role, and ends the job if it fails."""
 
-import contextlib
-import math
 import sys
 import sysconfig
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from secfl.parties.client import Client
 from secfl.parties.encryption import EncryptedChannel
+from secfl.parties.liveness import Network, Watch
 from secfl.parties.mpi_transport import MpiNetwork
 from secfl.parties.mpi_world import abort, leave_unless_first, load_mpi
-from secfl.parties.own_transport import GuardedChannel, Links
-from secfl.parties.roster import DEALER, SERVERS, Roster, patience
+from secfl.parties.own_transport import Links, OwnNetwork
+from secfl.parties.roster import DEALER, SERVERS, Roster
 from secfl.parties.server import Server
-from secfl.protocols.channel import Channel
 from secfl.protocols.dealer import Dealer
 from secfl.protocols.errors import InputRefused, PeerError, SecflError
 from secfl.protocols.fixed_point import FixedPoint
 from secfl.protocols.memory import keep_freed_memory
 from secfl.protocols.ring import BLOCK
 from secfl.protocols.session import DEFAULT_CODEC, Session
-from secfl.protocols.simulation import TIMEOUT
+from secfl.protocols.simulation import TIMEOUT, check_timeout
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _LAST_WORDS = 1.0  # seconds for a report of failure to get out
 _LIBRARIES = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, ["stdlib", "purelib"]))
-_MESSAGES_AHEAD = 8  # of a server, for the dealer or a client on the application's channels
 
 
 def run_mpi(
@@ -65,6 +63,8 @@ def run_over(
 
     An error is raised where it happened, and as a `PeerError` at the other parties.
     """
+    if not isinstance(links, Links):
+        raise TypeError("run_over takes Links(rank, channels)")
     return run_mpi(program, links, codec=codec, block=block, timeout=timeout)
 
 
@@ -82,87 +82,81 @@ def run_federation(
 
     `comm` is an MPI communicator, by default the whole job, or `Links`.
     """
-    if not 0 < timeout < math.inf:
-        raise ValueError(f"timeout must be a positive number of seconds, not {timeout}")
+    check_timeout(timeout)
     keep_freed_memory()
-    transport = _own_channels if isinstance(comm, Links) else _mpi_channels
-    with transport(comm, clients, timeout) as (rank, roster, links):
-        if rank == DEALER:
-            Dealer().serve(links[0], links[1])
-            return None
-        if rank not in SERVERS:
-            return client(Client(roster.hosted_by(rank), [links[0], links[1]], codec))
-        mpc = Session(rank, links[1 - rank], links[DEALER], codec, block)
-        result = server(Server(mpc, roster, links))
-        mpc.close()
-        return result
+    transport = _over_own_channels if isinstance(comm, Links) else _over_mpi
+    with transport(comm, clients, timeout) as (rank, roster, network):
+        watch = Watch(network, rank, roster, timeout)
+        links = {p: EncryptedChannel(link, roster.title(p)) for p, link in watch.links.items()}
+        result: T | U | None = None
+        with _telling_of_failure(links.values()) if isinstance(comm, Links) else nullcontext():
+            for link in links.values():
+                link.handshake()
+            if rank in SERVERS:
+                mpc = Session(rank, links[1 - rank], links[DEALER], codec, block)
+                result = server(Server(mpc, roster, links, watch.first_ready))
+                mpc.close()
+            elif rank == DEALER:
+                Dealer().serve(links[0], links[1])
+            else:
+                result = client(Client(roster.hosted_by(rank), [links[0], links[1]], codec))
+            watch.finish(links)
+    return result
 
 
-Place = tuple[int, Roster, Mapping[int, Channel]]
+Place = tuple[int, Roster, Network]
 
 
-@contextlib.contextmanager
-def _mpi_channels(comm: Any, clients: int, timeout: float) -> Iterator[Place]:
+@contextmanager
+def _over_mpi(comm: Any, clients: int, timeout: float) -> Iterator[Place]:
     try:
-        world = load_mpi().COMM_WORLD
+        mpi = load_mpi()
     except SecflError as error:
         raise SystemExit(f"secfl: {error}") from None
-    comm = world if comm is None else comm
+    comm = mpi.COMM_WORLD if comm is None else comm
+    if not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
+        raise TypeError("comm must be Links, or an MPI communicator that this rank belongs to")
     try:
         roster = Roster(comm.size, clients)
     except SecflError as error:
-        if comm.size < world.size:
+        if comm.size < mpi.COMM_WORLD.size:
             time.sleep(_LAST_WORDS * comm.rank)
             abort(f"secfl: {error}\n")
         leave_unless_first(comm.rank)
         raise SystemExit(f"secfl: {error}") from None
     try:
         network = MpiNetwork(comm, roster, timeout)
-        yield comm.rank, roster, _shake_hands(_encrypted(network.channels, roster))
-        network.close()
+        yield comm.rank, roster, network
+        network.comm.Free()
     except KeyboardInterrupt:
         abort("", 130)
     except BaseException as error:
         # Several ranks may meet one fault. The first to speak ends the job, and spares the echo.
         time.sleep(_LAST_WORDS * (isinstance(error, InputRefused) + (comm.rank > 0) / 2))
-        abort(f"secfl: {roster.name(comm.rank)} (rank {comm.rank}) failed: {_describe(error)}\n")
+        abort(f"secfl: {roster.title(comm.rank)} failed: {_describe(error)}\n")
 
 
-@contextlib.contextmanager
-def _own_channels(links: Links, clients: int, timeout: float) -> Iterator[Place]:
-    rank, roster = links.rank, Roster(links.size, clients)
-    if sorted(links.channels) != roster.peers_of(rank):
-        raise ValueError(f"rank {rank} needs channels to ranks {roster.peers_of(rank)}")
-    window = None if rank in SERVERS else _MESSAGES_AHEAD
-    guarded = {
-        peer: GuardedChannel(channel, roster.name(peer), patience(rank, peer, timeout), window)
-        for peer, channel in links.channels.items()
-    }
-    encrypted = _encrypted(guarded, roster)
+@contextmanager
+def _over_own_channels(links: Links, clients: int, timeout: float) -> Iterator[Place]:
+    roster = Roster(links.size, clients)
+    network = OwnNetwork(links, roster, timeout)
     try:
-        yield rank, roster, _shake_hands(encrypted)
-        for channel in guarded.values():
-            channel.flush()
+        yield links.rank, roster, network
+    finally:
+        for wire in network.wires.values():
+            wire.close(_LAST_WORDS / len(network.wires))
+
+
+@contextmanager
+def _telling_of_failure(links: Iterable[EncryptedChannel]) -> Iterator[None]:
+    """Without MPI there is no abort, and peers would wait out their deadlines."""
+    try:
+        yield
     except BaseException as error:
-        for link in encrypted.values():
-            with contextlib.suppress(PeerError):
+        for link in links:
+            with suppress(PeerError):
                 link.report(error)
         raise
-    finally:
-        for channel in guarded.values():
-            channel.close(_LAST_WORDS / len(guarded))
-
-
-def _encrypted(channels: Mapping[int, Channel], roster: Roster) -> dict[int, EncryptedChannel]:
-    return {
-        peer: EncryptedChannel(channel, roster.name(peer)) for peer, channel in channels.items()
-    }
-
-
-def _shake_hands(links: dict[int, EncryptedChannel]) -> dict[int, EncryptedChannel]:
-    for link in links.values():
-        link.handshake()
-    return links
 
 
 def _describe(error: BaseException) -> str:

@@ -20,10 +20,17 @@ class Message(NamedTuple):
     arrays: dict[str, Array]
 
 
-def encode(call: str, header: Mapping[str, Any], arrays: Mapping[str, Any] | None) -> memoryview:
+def encode(
+    call: str,
+    client: int | None,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, Any] | None = None,
+) -> memoryview:
     """`call` names the method that sends it, so that a receiver in the wrong one can say so."""
+    if not isinstance(arrays, Mapping | None):
+        raise TypeError('arrays must have names, as in {"mean": array}')
     layout, values = flatten(arrays or {})
-    text = json.dumps([call, header, layout]).encode()
+    text = json.dumps([call, client, header, layout]).encode()
     text += b" " * (-len(text) % 8)
     native = [
         array.astype(entry.dtype, copy=False) for entry, array in zip(layout, values, strict=True)
@@ -31,17 +38,20 @@ def encode(call: str, header: Mapping[str, Any], arrays: Mapping[str, Any] | Non
     return pack(native, header=len(text).to_bytes(_LENGTH_BYTES) + text)
 
 
-def decode(call: str, frame: Bytes, sender: str) -> Message:
+def decode(frame: Bytes, sender: str) -> tuple[str, int | None, Message]:
+    """The call that sent a message, the client that it speaks for, and the message."""
     view = memoryview(frame)
     end = _LENGTH_BYTES + int.from_bytes(view[:_LENGTH_BYTES])
     try:
         if end > min(len(view), _LONGEST_HEADER):
             raise ValueError("header too long")
-        found, header, entries = json.loads(bytes(view[_LENGTH_BYTES:end]))
+        call, client, header, entries = json.loads(bytes(view[_LENGTH_BYTES:end]))
     except (ValueError, TypeError, RecursionError):
         raise ProtocolError(f"{sender} sent a message whose header cannot be read") from None
-    if found != call:
-        raise ProtocolError(f"{sender} called {found}(), where {call}() was expected of it")
     layout = parse(entries)
     arrays = unpack(view[end:], [Slot(entry.shape, np.dtype(entry.dtype)) for entry in layout])
-    return Message(header, {str(entry.name): a for entry, a in zip(layout, arrays, strict=True)})
+    return (
+        call,
+        client,
+        Message(header, {str(entry.name): a for entry, a in zip(layout, arrays, strict=True)}),
+    )

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from secfl.parties.mpi_world import load_mpi
 from secfl.parties.roster import SERVERS, Roster, patience
 from secfl.protocols.channel import Bytes
-from secfl.protocols.errors import PeerError, ProtocolError
+from secfl.protocols.errors import PeerError
 from secfl.protocols.memory import allocate
 from secfl.protocols.ring import spans
 
@@ -30,8 +30,7 @@ _SMALL = 8000  # bytes that travel without a header
 _PIECE = 1 << 30  # Open MPI refuses messages of over 2 GiB
 _WINDOW = 4 << 20  # bytes by which the dealer or a client may run ahead of a server
 
-# Tags. A heartbeat says that a server is making progress, though not with this peer.
-_WHOLE, _HEADER, _PAYLOAD, _HEARTBEAT, _GOODBYE = range(5)
+_WHOLE, _HEADER, _PAYLOAD = range(3)  # tags
 
 
 class _Outgoing(NamedTuple):
@@ -45,18 +44,16 @@ class MpiNetwork:
 
     def __init__(self, comm: Any, roster: Roster, timeout: float) -> None:
         self.mpi, self.rank = load_mpi(), int(comm.rank)
-        self.channels: dict[int, MpiChannel] = {}
+        self.wires: dict[int, MpiChannel] = {}
         #: The channels whose large messages may not all have been taken yet.
         self.loaded: set[MpiChannel] = set()
         self._longest_sleep = _CROWDED_SLEEP if roster.ranks >= _CROWD else _LONGEST_SLEEP
-        self._between_beats = timeout / 4
-        self._next_beat = time.monotonic() + timeout / 4 if self.rank in SERVERS else math.inf
         self.comm, joined = comm.Idup()
         if not self.wait(joined.Test, timeout):
             raise PeerError(f"not every rank joined within {timeout:g} s")
         for peer in roster.peers_of(self.rank):
-            name = f"{roster.name(peer)} (rank {peer})"
-            self.channels[peer] = MpiChannel(self, peer, name, patience(self.rank, peer, timeout))
+            name = roster.title(peer)
+            self.wires[peer] = MpiChannel(self, peer, name, patience(self.rank, peer, timeout))
 
     def wait(self, done: Callable[[], bool], timeout: float, spin: float = _SPIN) -> bool:
         """Whether `done` came true in time. It does not sleep for the first `spin` seconds."""
@@ -70,26 +67,10 @@ class MpiNetwork:
             else:
                 time.sleep(min(max(waited / 8, _SHORTEST_SLEEP), self._longest_sleep))
                 # MPICH takes in one waiting message a poll, and other peers' may be ahead of ours.
-                for _ in range(_POLLS_A_PEER * len(self.channels)):
+                for _ in range(_POLLS_A_PEER * len(self.wires)):
                     if done():
                         return True
         return True
-
-    def note_progress(self) -> None:
-        """Idle peers extend their deadlines only while something happens, so a deadlock ends."""
-        if time.monotonic() > self._next_beat:
-            self._next_beat = time.monotonic() + self._between_beats
-            for channel in self.channels.values():
-                channel.signal(_HEARTBEAT)
-
-    def close(self) -> None:
-        """Return once every peer has finished too, so that a stalled one is still noticed."""
-        self._next_beat = math.inf
-        for channel in self.channels.values():
-            channel.signal(_GOODBYE)
-        for channel in self.channels.values():
-            channel.finish()
-        self.comm.Free()
 
     def _is_sending(self) -> bool:
         return any(channel.is_sending() for channel in list(self.loaded))
@@ -120,11 +101,9 @@ class MpiChannel:
         self._network.loaded.add(self)
 
     def receive(self) -> Bytes:
-        tag = self._next_tag()
-        if tag == _GOODBYE:
-            raise PeerError(f"{self._name} finished without sending what was expected of it")
-        self._network.note_progress()
-        if tag == _WHOLE:
+        request = self._comm.Irecv(self._inbox, self._peer, self._mpi.ANY_TAG)
+        self._await(partial(request.Test, self._status), "sent nothing", self._spin)
+        if self._status.Get_tag() == _WHOLE:
             return bytearray(self._inbox[: self._status.Get_count()])
         message = allocate(int.from_bytes(self._inbox[:8])).data
         for span in spans(len(message), _PIECE):
@@ -132,12 +111,10 @@ class MpiChannel:
             self._await(request.Test, "stalled in mid-message", spin=math.inf)
         return message
 
-    def signal(self, tag: int) -> None:
-        self._post(_Outgoing([self._comm.Isend(b"", self._peer, tag)], 0))
+    def has_message(self) -> bool:
+        return bool(self._comm.Iprobe(self._peer, self._mpi.ANY_TAG))
 
-    def finish(self) -> None:
-        if self._next_tag() != _GOODBYE:
-            raise ProtocolError(f"{self._name} sent a message that was never read")
+    def flush(self) -> None:
         self._drain_to(-1)
 
     def is_sending(self) -> bool:
@@ -148,15 +125,6 @@ class MpiChannel:
             return False
         header = self._outgoing[0].header
         return header is not None and bool(header.Test())
-
-    def _next_tag(self) -> int:
-        while True:
-            request = self._comm.Irecv(self._inbox, self._peer, self._mpi.ANY_TAG)
-            self._await(partial(request.Test, self._status), "sent nothing", self._spin)
-            if (tag := self._status.Get_tag()) != _HEARTBEAT:
-                return int(tag)
-            if self._peer < self._network.rank:  # pass it on, but never back
-                self._network.note_progress()
 
     def _post(self, message: _Outgoing) -> None:
         self._outgoing.append(message)

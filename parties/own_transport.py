@@ -2,13 +2,18 @@
 
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
+from secfl.parties.roster import SERVERS, Roster, patience
 from secfl.protocols.channel import Bytes, Channel
 from secfl.protocols.errors import PeerError
+
+_MESSAGES_AHEAD = 8  # of a server, for the dealer or a client
+_POLL = 1e-3  # seconds
 
 
 class Links(NamedTuple):
@@ -22,6 +27,26 @@ class Links(NamedTuple):
     size: int = 3
 
 
+class OwnNetwork:
+    def __init__(self, links: Links, roster: Roster, timeout: float) -> None:
+        rank = links.rank
+        if sorted(links.channels) != roster.peers_of(rank):
+            raise ValueError(f"rank {rank} needs channels to ranks {roster.peers_of(rank)}")
+        window = None if rank in SERVERS else _MESSAGES_AHEAD
+        self.wires = {
+            peer: GuardedChannel(channel, roster.title(peer), patience(rank, peer, timeout), window)
+            for peer, channel in sorted(links.channels.items())
+        }
+
+    def wait(self, done: Callable[[], bool], timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        while not done():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL)
+        return True
+
+
 class GuardedChannel:
     """Calls a channel's `send` from one thread and its `receive` from another. Either may block."""
 
@@ -29,6 +54,7 @@ class GuardedChannel:
         self._channel, self._peer, self._timeout, self._window = channel, peer, timeout, window
         self._sender, self._receiver = _Worker(), _Worker()
         self._sends: deque[Future[Any]] = deque()
+        self._incoming: Future[Any] | None = None
 
     def send(self, message: memoryview) -> None:
         self._sends.append(self._sender.submit(lambda: self._channel.send(message)))
@@ -38,8 +64,12 @@ class GuardedChannel:
             self.flush(self._window)
 
     def receive(self) -> Bytes:
-        message: Bytes = self._result(self._receiver.submit(self._channel.receive), "sent nothing")
+        message: Bytes = self._result(self._listen(), "sent nothing")
+        self._incoming = None
         return message
+
+    def has_message(self) -> bool:
+        return self._listen().done()
 
     def flush(self, leave: int = 0) -> None:
         while len(self._sends) > leave:
@@ -50,6 +80,10 @@ class GuardedChannel:
         wait(self._sends, grace)
         self._sender.stop()
         self._receiver.stop()
+
+    def _listen(self) -> Future[Any]:
+        self._incoming = self._incoming or self._receiver.submit(self._channel.receive)
+        return self._incoming
 
     def _result(self, call: Future[Any], failure: str) -> Any:
         try:

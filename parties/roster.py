@@ -37,7 +37,10 @@ class Roster:
     def peers_of(self, rank: int) -> list[int]:
         return [p for p in (range(self.ranks) if rank in SERVERS else SERVERS) if p != rank]
 
-    def name(self, rank: int) -> str:
+    def title(self, rank: int) -> str:
+        return f"{self._name(rank)} (rank {rank})"
+
+    def _name(self, rank: int) -> str:
         if rank < FIRST_HOST:
             return "the dealer" if rank == DEALER else f"server {rank}"
         hosted = self.hosted_by(rank)

@@ -29,7 +29,7 @@ def work(client: Client, config: Config) -> None:
     }
     for learner in learners.values():
         public = {"records": len(learner.labels), "schema": asdict(schema)}
-        client.send(public, to=aggregation.servers)
+        client[learner.number].send(public, to=aggregation.servers)
 
     while "stop" not in (message := client.receive()).header:
         if "enrol" in message.header:  # the first rank is called again if it hosts other clients
@@ -37,7 +37,7 @@ def work(client: Client, config: Config) -> None:
         call = unpack(message.header, message.arrays)
         for number in sorted(learners.keys() & message.header["members"]):
             learner = learners[number]
-            _reply(client, aggregation, learner, message.header, call(learner))
+            _reply(client[number], aggregation, learner, message.header, call(learner))
 
 
 def _reply(

@@ -50,10 +50,11 @@ def beside_the_application():
     comm = world().Split(world().rank % 2)
     letter = comm.isend(f"from {comm.rank}", (comm.rank + 1) % 3, tag=0)
     value = 2 + world().rank % 2
-    results = [
-        run_mpi(lambda mpc: (mpc.input(value, owner=0, bound=4) ** n).reveal(), comm)
-        for n in (2, 3)
-    ]  # noqa: B023
+
+    def power(n):
+        return run_mpi(lambda mpc: (mpc.input(value, owner=0, bound=4) ** n).reveal(), comm)
+
+    results = [power(2), power(3)]
     show([world().rank, results, comm.recv(tag=0)])
     letter.wait()
 
@@ -62,14 +63,15 @@ def crossing_messages(*sizes):
     """Both servers send everything before either receives anything."""
     network = mpi_transport.MpiNetwork(world(), Roster(3), timeout=60)
     if world().rank < 2:
-        link = EncryptedChannel(network.channels[1 - world().rank], "the other server")
+        link = EncryptedChannel(network.wires[1 - world().rank], "the other server")
         sent = []
         for size in map(int, sizes):
             message = np.resize(np.random.default_rng(size).integers(0, 256, 9973, np.uint8), size)
             sent.append((size, zlib.crc32(message)))
             link.send(message.data)
         show(sent == [(len(m), zlib.crc32(m)) for m in (link.receive() for _ in sent)])
-    network.close()
+    for wire in network.wires.values():
+        wire.flush()
 
 
 def eavesdropped():
@@ -97,14 +99,14 @@ def weighted_mean():
     def client(client):
         for n in client.numbers:
             try:
-                client.share(
+                client[n].share(
                     {"w": np.full(3000, np.nan if n == 3 else n, "f4")}, plan, weight=n + 1
                 )
             except RangeError:
-                client.abstain()
+                client[n].abstain()
         header, arrays = client.receive()
         for n in sorted({0, 2, 4} & set(client.numbers)):
-            client.share_row([n, -n], bound=5)
+            client[n].share_row([n, -n], bound=5)
         return {**header, "mean": np.unique(arrays["w"])}
 
     show(run_federation(server, client, clients=5))
@@ -120,8 +122,8 @@ def many_uploads(clients):
         return {"peak": peak, "mean": mean.value.max(), "uploaded": server.uploaded}
 
     def client(client):
-        for _ in client.numbers:
-            client.share(np.full(100_000, 0.5, np.float32), plan)
+        for one in client:
+            one.share(np.full(100_000, 0.5, np.float32), plan)
 
     show(run_federation(server, client, clients=plan.clients))
 
@@ -148,6 +150,7 @@ def mishap(what):
             "client stalls": lambda: time.sleep(60),
             "other shape": lambda: client.share([0, 0], plan),
             "other plan": lambda: client.share(0, MeanPlan(bound=2, clients=3)),
+            "stale round": lambda: client.share(0, plan, round=7),
             "wrong call": lambda: client.send({}),
             "client forgets": lambda: None,
             "below quorum": client.abstain,
@@ -177,6 +180,24 @@ def long_idle():
 
     world().Barrier()
     show(run_federation(server, client, clients=2, timeout=1))
+
+
+def first_come():
+    """Client 0 waits to be called, so the others must be heard before it."""
+
+    def server(server):
+        if server.party == 0:
+            early = sorted(server.receive_any()[0] for _ in range(2))
+            server.send([0], {})
+            return [early, server.receive_any()[0]]
+        return None
+
+    def client(client):
+        if client.number == 0:
+            client.receive()
+        client.send({}, to=[0])
+
+    show(run_federation(server, client, clients=3))
 
 
 def processor_share_while_waiting():

@@ -3,6 +3,7 @@
 import multiprocessing
 import queue
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 from types import SimpleNamespace
@@ -67,7 +68,7 @@ def test_arrays_of_any_layout_survive_a_message():
         "scalar": np.array(True),
         "empty": np.empty((0, 3), np.float16),
     }
-    header, decoded = message.decode("send", message.encode("send", {"é": [1]}, arrays), "someone")
+    *_, (header, decoded) = message.decode(message.encode("send", 3, {"é": [1]}, arrays), "someone")
     assert header == {"é": [1]}
     assert list(decoded) == list(arrays)
     assert all(np.array_equal(decoded[name], arrays[name]) for name in arrays)
@@ -78,17 +79,17 @@ def test_arrays_of_any_layout_survive_a_message():
     [
         b"\xff\xfe",
         b"[" * 100_000,
-        b'["send", {}]',
-        b'["send", {}, [["a", [1], "object"]]]',
-        b'["send", {}, [["a", [-1], "uint8"]]]',
-        b'["send", {}, [["a", [1000000000000], "float64"]]]',
-        b'["send", {}, 7]',
+        b'["send", 0, {}]',
+        b'["send", 0, {}, [["a", [1], "object"]]]',
+        b'["send", 0, {}, [["a", [-1], "uint8"]]]',
+        b'["send", 0, {}, [["a", [1000000000000], "float64"]]]',
+        b'["send", 0, {}, 7]',
     ],
     ids=lambda header: repr(header[:50]),
 )
 def test_a_malformed_message_is_refused(header):
     with pytest.raises(ProtocolError):
-        message.decode("send", len(header).to_bytes(8) + header + bytes(8), "someone")
+        message.decode(len(header).to_bytes(8) + header + bytes(8), "someone")
 
 
 def over_pipes(size, play):
@@ -122,12 +123,40 @@ def test_clients_can_share_over_the_applications_channels():
 
     def client(client):
         for number in client.numbers:
-            client.share(np.full(100_000, number), plan)
+            client[number].share(np.full(100_000, number), plan)
 
     def play(links):
         return run_federation(lambda s: s.mean(plan), client, clients=4, comm=links, timeout=30)
 
     assert over_pipes(5, play)[0].result().value == pytest.approx(1.5, abs=1e-6)
+
+
+def test_an_upload_is_never_taken_for_another_clients():
+    plan = MeanPlan(bound=4, clients=4)
+
+    def play(links):
+        return run_federation(
+            lambda server: server.mean(plan, [1, 2, 3]),
+            lambda client: [one.share(one.number, plan) for one in client],
+            clients=4, comm=links, timeout=30,
+        )  # fmt: skip
+
+    assert "client 0 spoke in client 1's turn" in str(over_pipes(4, play)[0].exception())
+
+
+def test_an_idle_dealer_outlasts_its_deadline_while_messages_are_taken_as_they_come():
+    def server(server):
+        return [server.receive_any()[1].header["n"] for _ in range(25)]
+
+    def client(client):
+        for n in range(25):
+            time.sleep(0.1)
+            client.send({"n": n})
+
+    def play(links):
+        return run_federation(server, client, clients=1, comm=links, timeout=0.8)
+
+    assert [rank.result() for rank in over_pipes(4, play)] == [list(range(25))] * 2 + [None] * 2
 
 
 def test_other_parties_learn_the_kind_of_an_error_and_not_its_details():
@@ -139,12 +168,12 @@ def test_other_parties_learn_the_kind_of_an_error_and_not_its_details():
     assert isinstance(second.exception(), KeyError)
     for other in (first, dealer):
         assert isinstance(other.exception(), PeerError)
-        assert str(other.exception()) == "server 1 stopped with KeyError"
+        assert str(other.exception()) == "server 1 (rank 1) stopped with KeyError"
 
 
 def test_a_channel_that_never_answers_meets_the_deadline():
     forever = threading.Event()
     silent = SimpleNamespace(send=lambda message: None, receive=forever.wait)
-    with pytest.raises(PeerError, match=r"server 1 sent nothing for 0\.15 s"):
+    with pytest.raises(PeerError, match=r"server 1 \(rank 1\) sent nothing for 0\.15 s"):
         run_over(lambda mpc: None, Links(0, {1: silent, 2: silent}), timeout=0.1)
     forever.set()

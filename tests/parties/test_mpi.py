@@ -91,6 +91,7 @@ def test_a_servers_memory_does_not_grow_with_the_uploads(job):
         ("other shape", r"client 1 shares the array .* \(2,\), where others have .* \(\)"),
         ("other plan", r"client 1's plan is .*'bound': 2.0"),
         ("wrong call", r"client 1 called send\(\), where share\(\) was expected"),
+        ("stale round", "client 1's round is 7, but the servers expect 0"),
         ("below quorum", "only 2 clients took part"),
         ("both servers raise", "this product may reach"),
         ("bad input", r"server 1 \(rank 1\) failed: the input has a value outside"),
@@ -119,6 +120,10 @@ def is_running(pid):
 
 def test_idle_ranks_outlast_their_deadline_while_the_job_makes_progress(job):
     assert job(5, "long_idle") == [{"done": True}]
+
+
+def test_a_server_can_take_messages_as_they_come(job):
+    assert job(6, "first_come") == [[[1, 2], 0]]
 
 
 def test_a_waiting_rank_leaves_the_processor_to_others(job):

@@ -29,9 +29,11 @@ def server_side(server, aggregation):
 
 def client_side(client, aggregation):
     for number in client.numbers:
-        aggregation.send_values(client, {"w": np.array([VALUES[number]])}, EXACT, WEIGHTS[number])
-    for _ in range(2 * len(client.numbers)):
-        aggregation.send_values(client, {"w": np.zeros(SIZE, np.float32)}, NOISY, 1)
+        aggregation.send_values(
+            client[number], {"w": np.array([VALUES[number]])}, EXACT, WEIGHTS[number]
+        )
+    for number in 2 * client.numbers:
+        aggregation.send_values(client[number], {"w": np.zeros(SIZE, np.float32)}, NOISY, 1)
 
 
 @pytest.fixture(scope="module", params=AGGREGATIONS)
