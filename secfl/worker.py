@@ -41,7 +41,7 @@ def work(client: Client, config: Config) -> None:
     parameters = sum(parameter.numel() for parameter in model.parameters())
     for learner in learners.values():
         public = {"parameters": parameters, "schema": asdict(schema), **learner.counts}
-        client.send(public, to=aggregation.servers)
+        client[learner.number].send(public, to=aggregation.servers)
 
     while "stop" not in (message := client.receive()).header:
         if "enrol" in message.header:  # the first rank is called again if it hosts other clients
@@ -49,7 +49,7 @@ def work(client: Client, config: Config) -> None:
         call = unpack(message.header, message.arrays)
         for number in sorted(learners.keys() & message.header["members"]):
             learner = learners[number]
-            _reply(client, aggregation, learner, message.header, call(learner))
+            _reply(client[number], aggregation, learner, message.header, call(learner))
 
 
 def _reply(

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 # Shares of the training records' budget. The final training has the rest.
-_SIGNATURE, _SPLIT, _PROBE, _MEANS = 0.05, 0.25, 0.15, 0.03
+_SIGNATURE, _SPLIT, _PROBE, _MEANS = 0.02, 0.2, 0.1, 0.02
 _SCORE = 0.8
 """The scores' share of the validation records' budget."""
 
