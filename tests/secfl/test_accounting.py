@@ -85,7 +85,7 @@ def test_the_ledger_refuses_an_overdraft_and_does_not_record_it(rate):
             ledger.charge(Release("final", "training", too_little, rate))
     spend(ledger, "final", [1], rate)
     with pytest.raises(BudgetError, match="It was not made"):
-        ledger.charge(Release("another", "training", 20 * multiplier, rate))
+        ledger.charge(Release("another", "training", 3 * multiplier, rate))
     with pytest.raises(BudgetError, match="no final release left"):
         ledger.multiplier("final")
     assert ledger.releases.total() == 5

@@ -1,5 +1,6 @@
 """Each release that a client makes: how far a record can move it, and the noise that it adds."""
 
+import itertools
 import math
 
 import numpy as np
@@ -78,8 +79,8 @@ def test_a_validation_record_moves_the_counts_by_one_at_most(learner_for, count)
     learner, _ = learner_for()
     inputs, labels = learner._held_out["validation"]
     without, moves = count(learner), []
-    for label in range(10):
-        more = torch.cat([inputs, 1e6 * inputs[:1]]), torch.cat([labels, torch.tensor([label])])
+    for scale, label in itertools.product([1e6, -1e6, math.nan], range(10)):
+        more = torch.cat([inputs, scale * inputs[:1]]), torch.cat([labels, torch.tensor([label])])
         learner._held_out["validation"] = more
         moves.append(np.linalg.norm(count(learner).values["counts"] - without.values["counts"]))
     assert (max(moves), without.sensitivity, without.part) == (1, 1, "validation")
