@@ -20,14 +20,12 @@ from opacus.accountants import RDPAccountant
 from torch.utils.data import DataLoader, TensorDataset
 from training import LAUNCH, Trials, compare
 
-from secfl.config import load_config, method_plan
+from secfl.config import load_config
 from secfl.data.partition import Holding
 from secfl.data.sources import load_source
 from secfl.learning.learner import Learner
 from secfl.learning.models import build_model, load_model, outputs
-from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import MARGIN
-from secfl.privacy.record_level import Guard
 from secfl.protocols.memory import keep_freed_memory
 from secfl.run_folder import RunFolder, Summary
 
@@ -58,16 +56,15 @@ def steps(source: Path, name: str, batch: int) -> tuple[Callable[[], None], Call
     settings = [f"data.source={source}", f"data.records={batch}", f"model.name={name}"]
     config = load_config(None, [*settings, "method=local", "dp_sgd.steps=1"])
     records, schema = load_source(config.data)
-    guard = Guard(config, Ledger(config.privacy, method_plan(config).budget))
     holding = Holding(records, records[:1], records[:1])
-    learner = Learner(0, holding, schema, build_model(config.model, schema), config.training, guard)
+    learner = Learner(0, holding, schema, build_model(config.model, schema), config)
 
     model, rates = build_model(config.model, schema), config.dp_sgd
     model, optimizer, _ = PrivacyEngine().make_private(
         module=model,
         optimizer=torch.optim.SGD(model.parameters(), rates.learning_rate, rates.momentum),
         data_loader=DataLoader(TensorDataset(learner.inputs, learner.labels), batch),
-        noise_multiplier=guard.ledger.multiplier("final"),
+        noise_multiplier=learner.guard.ledger.multiplier("final"),
         max_grad_norm=rates.clip,
     )
 
@@ -76,7 +73,7 @@ def steps(source: Path, name: str, batch: int) -> tuple[Callable[[], None], Call
         torch.nn.functional.cross_entropy(model(learner.inputs), learner.labels).backward()
         optimizer.step()
 
-    return lambda: guard.fit(learner, 0, None), theirs
+    return lambda: learner.guard.fit(learner, 0, None), theirs
 
 
 def time_steps() -> None:

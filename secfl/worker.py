@@ -8,13 +8,10 @@ import numpy as np
 import torch
 
 from secfl.aggregation import AGGREGATIONS, Aggregation
-from secfl.config import method_plan
 from secfl.data.partition import load_holdings
 from secfl.learning.learner import Learner
 from secfl.learning.models import build_model
 from secfl.parties import Client
-from secfl.privacy.ledger import Ledger
-from secfl.privacy.units import UNITS
 from secfl.protocols import MeanPlan
 from secfl.settings import Config
 from secfl.tasks import unpack
@@ -26,16 +23,8 @@ def work(client: Client, config: Config) -> None:
     client.receive()  # our turn to read the data: see `secfl.experiment.enrol`
     holdings, schema = load_holdings(config.data, config.seed, client.numbers)
     model = build_model(config.model, schema)
-    budget, guard = method_plan(config).budget, UNITS[config.privacy.unit].guard
     learners = {
-        number: Learner(
-            number,
-            holdings.pop(number),
-            schema,
-            model,
-            config.training,
-            guard(config, Ledger(config.privacy, budget)),
-        )
+        number: Learner(number, holdings.pop(number), schema, model, config)
         for number in client.numbers
     }
     parameters = sum(parameter.numel() for parameter in model.parameters())

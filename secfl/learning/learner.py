@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from secfl.config import method_plan
 from secfl.data.partition import Holding
 from secfl.data.sources import Records, Schema
 from secfl.learning.clipping import Batch, Loss, clip_rows, clipped_sum, forward
 from secfl.learning.models import initialise, outputs
-from secfl.privacy.interface import Guard
+from secfl.privacy.ledger import Ledger
+from secfl.privacy.units import UNITS
 from secfl.seeds import derive_seed
-from secfl.settings import Training
+from secfl.settings import Config
 from secfl.tasks import Arrays, Start, Weights
 
 
@@ -29,16 +31,16 @@ class Learner:
         holding: Holding,
         schema: Schema,
         model: nn.Sequential,
-        training: Training,
-        guard: Guard,
+        config: Config,
     ) -> None:
         def tensors(records: Records) -> tuple[Tensor, Tensor]:
             return torch.from_numpy(schema.to_inputs(records.images)), torch.tensor(records.labels)
 
-        self.number = number
+        self.number, self.config = number, config
         self.inputs, self.labels = tensors(holding.train)
         self.counts = {"training": len(holding.train), "validation": len(holding.validation)}
-        self.guard = guard
+        ledger = Ledger(config.privacy, method_plan(config).budget)
+        self.guard = UNITS[config.privacy.unit].guard(config, ledger)
         """Whatever is computed from the records to leave the client goes through it."""
         self.notes: dict[str, Any] = {}
         """What a method remembers from round to round."""
@@ -46,7 +48,7 @@ class Learner:
         """A model that stays with this client, in methods that leave it one."""
         self._held_out = {"validation": tensors(holding.validation), "test": tensors(holding.test)}
         self._classes = schema.classes
-        self._training = training
+        self._training = config.training
         self._model, self._body, self._head = model, model[:-1], model[-1]
         self._state = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
 

@@ -59,8 +59,7 @@ def plan(config: Config, settings: Settings) -> Plan:
 def run(federation: Federation, settings: Settings) -> Outcome:
     """Step 8: average as soon as enough uploads are in, until the model has converged."""
     everyone, config = federation.clients, federation.config
-    call = partial(upload, form=config.privacy.unit, clip=config.privacy.update_clip)
-    call = partial(call, **settings.model_dump())
+    call = partial(upload, **settings.model_dump())
     model: Start = federation.seed("final", everyone)
     calm = 0
     for number in range(1, config.rounds + 1):
@@ -90,21 +89,19 @@ def is_calm(before: Start, after: Weights, tolerance: float) -> bool:
 
 
 @task
-def upload(
-    learner: Learner, *, model: Start, seed: int, form: str, clip: float, **settings: Any
-) -> Weights:
+def upload(learner: Learner, *, model: Start, seed: int, **settings: Any) -> Weights:
     """Steps 1 to 7."""
     learner.load(model)
-    client = Turn(learner, seed, clip, Settings(**settings))
-    return from_vector(client.received + _FORMS[form](client), learner.weights())
+    turn, form = Turn(learner, seed, Settings(**settings)), _FORMS[learner.config.privacy.unit]
+    return from_vector(turn.received + form(turn), learner.weights())
 
 
 class Turn:
     """One client in one round. Each form of the method returns what it adds to the global model."""
 
-    def __init__(self, learner: Learner, seed: int, clip: float, settings: Settings) -> None:
+    def __init__(self, learner: Learner, seed: int, settings: Settings) -> None:
         self.received = to_vector(learner.weights())
-        self._learner, self._seed, self._clip, self._settings = learner, seed, clip, settings
+        self._learner, self._seed, self._settings = learner, seed, settings
         self._coefficients: list[float] = learner.notes.setdefault("coefficients", [])
 
     def as_described(self) -> Vector:
@@ -124,7 +121,8 @@ class Turn:
 
     def noised_at_upload(self) -> Vector:
         """The trained model is not private, so C and k come from the last two published ones."""
-        clip, notes, ledger = self._clip, self._learner.notes, self._learner.guard.ledger
+        notes, ledger = self._learner.notes, self._learner.guard.ledger
+        clip = self._learner.config.privacy.update_clip
         if (previous := notes.get("received")) is not None:
             self._coefficients.append(self._coefficient(self.received, previous))
             if self._settings.truncate:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from secfl.errors import BudgetError
 from secfl.privacy.interface import Contribution, Course
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import Bounded, clip_norm, entrust, sum_plan
-from secfl.privacy.sums import agreed_multiplier, initial_models, open_sums
+from secfl.privacy.sums import open_sums, prepare
 from secfl.protocols import MeanPlan
 from secfl.settings import Config
 from secfl.tasks import Arrays, Members, Weights, from_vector, to_vector
@@ -28,24 +27,22 @@ def _describes_the_client(*_: object) -> NoReturn:
     raise BudgetError('Under privacy.unit = "client", only model updates may be released.')
 
 
+def mean_plan(
+    config: Config, census: Census, course: Course, members: Members, multiplier: float
+) -> MeanPlan:
+    terms = [1] * len(members)
+    return sum_plan(config.privacy.update_clip, multiplier, terms, census.parameters)
+
+
 @dataclass(frozen=True)
 class Curator:
     federation: Federation
     validates = False
 
-    @staticmethod
-    def mean_plan(
-        config: Config, census: Census, course: Course, members: Members, multiplier: float
-    ) -> MeanPlan:
-        terms = [1] * len(members)
-        return sum_plan(config.privacy.update_clip, multiplier, terms, census.parameters)
-
     def train(self, course: Course, clusters: list[Members]) -> Iterator[dict[Members, Weights]]:
         """The mean update, with equal weights: a heavier client would need more noise for all."""
-        federation, config, census = self.federation, self.federation.config, self.federation.census
-        multiplier = partial(agreed_multiplier, federation, course.role)
-        plans = {m: self.mean_plan(config, census, course, m, multiplier(m)) for m in clusters}
-        models = initial_models(federation, course.starts(config, clusters))
+        federation, config = self.federation, self.federation.config
+        models, plans = prepare(federation, course, clusters, mean_plan)
         for number in range(1, course.rounds + 1):
             calls = course.calls(config, models, number)
             for members, sums in open_sums(federation, course.role, calls, plans).items():

@@ -70,6 +70,10 @@ class Plan:
     """Whether clients send their models to server 0 in the clear."""
 
 
+MeanPlanner = Callable[[Config, "Census", Course, Members, float], MeanPlan]
+"""A unit's terms for one round's secure sum, given the noise multiplier."""
+
+
 class Counts(NamedTuple):
     values: list[float]
     variance: float
@@ -80,12 +84,6 @@ class Curator(Protocol):
     @property
     def validates(self) -> bool:
         """Whether anything may be released of the validation records."""
-
-    @staticmethod
-    def mean_plan(
-        config: Config, census: Census, course: Course, members: Members, multiplier: float
-    ) -> MeanPlan:
-        """The terms of one round's secure sum."""
 
     def train(self, course: Course, clusters: list[Members]) -> Iterator[dict[Members, Weights]]:
         """Each cluster's model after each round."""

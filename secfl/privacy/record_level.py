@@ -22,7 +22,7 @@ from secfl.privacy.mechanisms import (
     poisson_sample,
     sum_plan,
 )
-from secfl.privacy.sums import agreed_multiplier, initial_models, open_sums
+from secfl.privacy.sums import agreed_multiplier, open_sums, prepare
 from secfl.protocols import MeanPlan
 from secfl.settings import Config, DpSgd
 from secfl.tasks import Arrays, Members, Start, Weights, as_weights, task, to_vector
@@ -57,24 +57,22 @@ class Descent:
         return weights | as_weights(moved)
 
 
+def mean_plan(
+    config: Config, census: Census, course: Course, members: Members, multiplier: float
+) -> MeanPlan:
+    records = [census.training[member] for member in members]
+    return sum_plan(config.dp_sgd.clip, multiplier, records, census.parameters)
+
+
 @dataclass(frozen=True)
 class Curator:
     federation: Federation
     validates = True
 
-    @staticmethod
-    def mean_plan(
-        config: Config, census: Census, course: Course, members: Members, multiplier: float
-    ) -> MeanPlan:
-        records = [census.training[member] for member in members]
-        return sum_plan(config.dp_sgd.clip, multiplier, records, census.parameters)
-
     def train(self, course: Course, clusters: list[Members]) -> Iterator[dict[Members, Weights]]:
         """One gradient step a round. Class means are released once, half way."""
         federation, config, census = self.federation, self.federation.config, self.federation.census
-        multiplier = partial(agreed_multiplier, federation, course.role)
-        plans = {m: self.mean_plan(config, census, course, m, multiplier(m)) for m in clusters}
-        models = initial_models(federation, course.starts(config, clusters))
+        models, plans = prepare(federation, course, clusters, mean_plan)
         descents = {members: Descent(config.dp_sgd) for members in clusters}
         extras: defaultdict[Members, dict[str, Arrays]] = defaultdict(dict)
         for number in range(1, course.rounds + 1):

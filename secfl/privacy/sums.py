@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from secfl.privacy.interface import Course, MeanPlanner
 from secfl.protocols import MeanPlan
 from secfl.tasks import Arrays, Members, Start, Weights, task
 
@@ -32,14 +33,17 @@ def open_sums(
     }
 
 
-def initial_models(
-    federation: Federation, starts: Mapping[Members, Start]
-) -> dict[Members, Weights]:
-    """Servers have no torch, so one member of each cluster draws the weights from their seed."""
-    return {
-        members: federation.ask(partial(draw_weights, start=start), members[:1])[0]
-        for members, start in starts.items()
-    }
+def prepare(
+    federation: Federation, course: Course, clusters: list[Members], planner: MeanPlanner
+) -> tuple[dict[Members, Weights], dict[Members, MeanPlan]]:
+    """Each cluster's initial weights, and the terms of its rounds."""
+    config, models, plans = federation.config, {}, {}
+    for members, start in course.starts(config, clusters).items():
+        # Servers have no torch, so one member draws the weights from their seed.
+        [models[members]] = federation.ask(partial(draw_weights, start=start), members[:1])
+        multiplier = agreed_multiplier(federation, course.role, members)
+        plans[members] = planner(config, federation.census, course, members, multiplier)
+    return models, plans
 
 
 @task

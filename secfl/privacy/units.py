@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from secfl.privacy import client_level, record_level, unprotected
-from secfl.privacy.interface import Curator, Guard
+from secfl.privacy.interface import Curator, Guard, MeanPlanner
 from secfl.privacy.ledger import Ledger
-from secfl.protocols import MeanPlan
 from secfl.settings import Config
 
 if TYPE_CHECKING:
@@ -18,12 +17,11 @@ if TYPE_CHECKING:
 class Unit(NamedTuple):
     curator: Callable[[Federation], Curator]
     guard: Callable[[Config, Ledger], Guard]
-    mean_plan: Callable[..., MeanPlan]
-    """`Curator.mean_plan`, for those who plan a run without starting it."""
+    mean_plan: MeanPlanner
 
 
 UNITS = {
-    "record": Unit(record_level.Curator, record_level.Guard, record_level.Curator.mean_plan),
-    "client": Unit(client_level.Curator, client_level.Guard, client_level.Curator.mean_plan),
-    "none": Unit(unprotected.Curator, unprotected.Guard, unprotected.Curator.mean_plan),
+    "record": Unit(record_level.Curator, record_level.Guard, record_level.mean_plan),
+    "client": Unit(client_level.Curator, client_level.Guard, client_level.mean_plan),
+    "none": Unit(unprotected.Curator, unprotected.Guard, unprotected.mean_plan),
 }

@@ -24,29 +24,29 @@ if TYPE_CHECKING:
     from secfl.learning.learner import Learner
 
 
+def mean_plan(
+    config: Config, census: Census, course: Course, members: Members, multiplier: float = 0.0
+) -> MeanPlan:
+    weights = [census.training[member] if course.by_records else 1 for member in members]
+    return MeanPlan(
+        bound=config.training.bound,
+        clients=len(members),
+        max_weight=max(weights),
+        mean_weight=min(weights),
+        noise=course.noise * sum(weights),
+        quorum=QUORUM,
+    )
+
+
 @dataclass(frozen=True)
 class Curator:
     federation: Federation
     validates = True
 
-    @staticmethod
-    def mean_plan(
-        config: Config, census: Census, course: Course, members: Members, multiplier: float = 0.0
-    ) -> MeanPlan:
-        weights = [census.training[member] if course.by_records else 1 for member in members]
-        return MeanPlan(
-            bound=config.training.bound,
-            clients=len(members),
-            max_weight=max(weights),
-            mean_weight=min(weights),
-            noise=course.noise * sum(weights),
-            quorum=QUORUM,
-        )
-
     def train(self, course: Course, clusters: list[Members]) -> Iterator[dict[Members, Weights]]:
         """The mean of the members' locally trained models."""
         federation, config = self.federation, self.federation.config
-        plans = {m: self.mean_plan(config, federation.census, course, m) for m in clusters}
+        plans = {m: mean_plan(config, federation.census, course, m) for m in clusters}
         models = course.starts(config, clusters)
         for number in range(1, course.rounds + 1):
             calls = course.calls(config, models, number)

@@ -8,12 +8,10 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
-from secfl.config import load_config, method_plan
+from secfl.config import load_config
 from secfl.data.partition import load_holdings
 from secfl.learning.learner import Learner
 from secfl.learning.models import build_model
-from secfl.privacy.ledger import Ledger
-from secfl.privacy.units import UNITS
 
 
 @pytest.fixture(scope="session")
@@ -61,10 +59,8 @@ def learner_for():
     def make(*settings):
         config = load_config(None, settings)
         holdings, schema = load_holdings(config.data, config.seed, [0])
-        ledger = Ledger(config.privacy, method_plan(config).budget)
-        guard = UNITS[config.privacy.unit].guard(config, ledger)
         model = build_model(config.model, schema)
-        return Learner(0, holdings[0], schema, model, config.training, guard), holdings[0]
+        return Learner(0, holdings[0], schema, model, config), holdings[0]
 
     return make
 

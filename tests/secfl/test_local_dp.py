@@ -16,11 +16,11 @@ LINEAR = ["method=local_dp", "model.name=linear"]
 WIDE = ["method=local_dp", "model.hidden=1024"]
 
 
-def take_turn(learner, form, model=1, clip=1.0, **settings):
+def take_turn(learner, model=1, **settings):
     """What the client adds to the global model."""
     learner.load(model)
     received = to_vector(learner.weights())
-    sent = upload(learner, model=model, seed=0, form=form, clip=clip, **settings)
+    sent = upload(learner, model=model, seed=0, **settings)
     return to_vector(sent) - received
 
 
@@ -36,7 +36,7 @@ def softmax(logits):
 def test_training_follows_the_gradient_of_cross_entropy_plus_kl(learner_for):
     settings = ["privacy.unit=none", "training.batch_size=1000", "training.epochs=3"]
     learner, holding = learner_for(*LINEAR, *settings)
-    found = take_turn(learner, "none", kl_weight=2.0, truncate=False, noise=0.0)
+    found = take_turn(learner, kl_weight=2.0, truncate=False, noise=0.0)
     learner.load(1)
     x = np.c_[holding.train.images.reshape(-1, 64) / 16, np.ones(len(holding.train))]
     w = start = np.c_[learner.weights()["1.weight"], learner.weights()["1.bias"]]
@@ -54,16 +54,16 @@ def test_as_described_the_update_is_truncated_and_noised_by_k_sigma_delta(
     learner_for, assert_noise, steered
 ):
     learner, _ = learner_for(*WIDE, "privacy.unit=none")
-    update = take_turn(learner, "none", truncate=False, noise=0.0)
+    update = take_turn(learner, truncate=False, noise=0.0)
     threshold = 0.2 * np.abs(update).max()
     truncated = update.clip(-threshold, threshold)
-    found = take_turn(learner, "none", truncation=0.2, noise=0.0)
+    found = take_turn(learner, truncation=0.2, noise=0.0)
     np.testing.assert_allclose(found, truncated, atol=1e-7)
 
     learner.load(1)
     received = to_vector(learner.weights())
     k = nmi_coefficient(received + update, received) if steered else 1
-    noised = take_turn(learner, "none", truncation=0.2, mutual_information=steered)
+    noised = take_turn(learner, truncation=0.2, mutual_information=steered)
     assert not steered or k < 0.9
     assert_noise(noised - truncated, k * 0.01 * 2 * np.linalg.norm(truncated))
 
@@ -85,7 +85,7 @@ def test_under_record_k_scales_the_next_rounds_noise(learner_for, steered):
     ks, multipliers = [], []
     for seed in range(3):
         learner.guard.ledger.releases.clear()
-        update = take_turn(learner, "record", seed, truncate=False, mutual_information=steered)
+        update = take_turn(learner, seed, truncate=False, mutual_information=steered)
         learner.load(seed)
         received = to_vector(learner.weights())
         ks.append(nmi_coefficient(received + update, received))
@@ -100,13 +100,13 @@ def test_under_client_the_clip_and_the_noise_come_from_published_models_only(
 ):
     ledgers = []
     for pixel in (0.5, np.nan):
-        learner, _ = learner_for(*WIDE, "privacy.unit=client")
+        learner, _ = learner_for(*WIDE, "privacy.unit=client", "privacy.update_clip=2")
         learner.inputs[:] = pixel
         learner.load(1)
         start, like = to_vector(learner.weights()), learner.weights()
         step = np.resize([1.0, -1.0], len(start)) / np.sqrt(len(start))
         models = [from_vector(start + far * step, like) for far in (0, 0.2, 5)]
-        noised = [take_turn(learner, "client", model, clip=2.0) for model in models]
+        noised = [take_turn(learner, model) for model in models]
         ledgers.append(learner.guard.ledger.releases)
         multipliers = [release.multiplier for release in ledgers[-1].elements()]
         # The update is lost in the noise: its norm is C, and the noise's is over 2,000 C.
