@@ -12,6 +12,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,8 @@ from secfl.protocols.ring import Array, Ring, Word, count_spans, spans, to_signe
 
 INTEGER_BOUND = 2**31
 _FLOAT_ERROR = 2.0**-50
+# Noise is drawn as a float. On a much finer grid it would leave the sum's lowest bits as they were.
+_NOISE_UNITS = 2.0**40
 
 
 class Lane(NamedTuple):
@@ -60,9 +63,11 @@ class MeanPlan:
         for name, value in vars(self).items():
             if name == "mean_weight" and value is None:
                 continue
-            if not (0 <= value < math.inf if name == "noise" else 0 < value < math.inf):
-                raise RangeError(f"{name} must be positive and finite, not {value}")
             kind = int if name in ("clients", "quorum") else float
+            is_usable = isinstance(value, Real) and 1e-100 < float(value) < 1e100
+            if not (is_usable or (name, value) == ("noise", 0)) or kind(value) != value:
+                whole = "whole " if kind is int else ""
+                raise RangeError(f"{name} must be a positive, finite {whole}number, not {value}")
             object.__setattr__(self, name, kind(value))  # so that equal plans look equal
         if self.clients < self.quorum:
             raise QuorumError(
@@ -99,7 +104,7 @@ class MeanPlan:
     def _lane(self, bits: int, bound: float) -> Lane:
         room = 2.0 ** (bits - 1) * (1 - 2.0**-20) - self.clients - 2  # less what rounding adds
         reach = self.clients * self.max_weight * bound + 2 * NORMAL_LIMIT * self.noise
-        scale = max(room, 1) / reach
+        scale = min(max(room, 1) / reach, _NOISE_UNITS / self.noise if self.noise else math.inf)
         # A whole scale encodes whole numbers exactly, so their sum carries no trace of roundings.
         return Lane(word_for(bits), float(math.floor(scale)) if scale >= 1 else scale)
 
@@ -181,16 +186,32 @@ class RunningSum:
                 f"the weights average {weight / self.count:.3g}, too little for a resolution of "
                 f"{plan.resolution:g}. Lower the plan's mean_weight."
             )
+        if len(integers) > 1 and plan.integer_lane.scale * weight < 4 * self.count:
+            raise RangeError(
+                f"the weights average {weight / self.count:.3g}, too little beside the plan's "
+                "max_weight to average integers exactly. Lower that, or share them as floats."
+            )
         arrays: dict[int, Array] = {}
         for position, place in places(self.layout, real=True):
             arrays[position] = reals[place] * (1 / (plan.real_lane.scale * weight))
         for position, place in places(self.layout, real=False):
             arrays[position] = np.rint(integers[place] / (plan.integer_lane.scale * weight))
         named = {
-            entry.name: arrays[position].astype(entry.dtype, copy=False).reshape(entry.shape)
+            entry.name: _cast(arrays[position], np.dtype(entry.dtype)).reshape(entry.shape)
             for position, entry in enumerate(self.layout)
         }
         return Mean(named.get(None, named), weight, error)
+
+
+def _cast(mean: Array, dtype: Word) -> Array:
+    """Noise may carry a mean past the range of a small type."""
+    if dtype.kind == "b":
+        return np.asarray(mean > 0)
+    if dtype.kind in "iu":
+        mean = mean.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    elif dtype.itemsize < 4:
+        mean = mean.clip(np.finfo(dtype).min, np.finfo(dtype).max)
+    return mean.astype(dtype, copy=False)
 
 
 def check_quorum(count: int, plan: MeanPlan) -> None:

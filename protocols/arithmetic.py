@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from secfl.protocols import beaver
 from secfl.protocols.correlations import BILINEAR, Bilinear
@@ -42,17 +43,27 @@ def negate(party: Party, x: Value) -> Value:
 
 def total(party: Party, x: Value, axis: Axis = None, keepdims: bool = False) -> Value:
     share = np.asarray(x.share.sum(axis, party.word, keepdims=keepdims))
-    terms = x.share.size // max(share.size, 1)
+    terms = count_along(x, axis)
     low, high = terms * x.low, terms * x.high
     party.codec.check_room(low, high, x.scale, f"this sum of {terms:,} terms")
     return Value(share, low, high, x.scale, terms * x.error)
 
 
 def mean(party: Party, x: Value, axis: Axis = None, keepdims: bool = False) -> Value:
-    sums = total(party, x, axis, keepdims)
-    if sums.share.size and not x.share.size:
+    if not (terms := count_along(x, axis)):
         raise ValueError("the mean of no elements is undefined")
-    return multiply(party, sums, np.asarray(max(sums.share.size, 1) / max(x.share.size, 1)))
+    return multiply(party, total(party, x, axis, keepdims), np.asarray(1 / terms))
+
+
+def axes_of(axis: Axis, ndim: int) -> tuple[int, ...]:
+    """Counted from the end, so that they survive broadcasting."""
+    return tuple(
+        a - ndim for a in (range(ndim) if axis is None else normalize_axis_tuple(axis, ndim))
+    )
+
+
+def count_along(x: Value, axis: Axis) -> int:
+    return math.prod(x.share.shape[a] for a in axes_of(axis, x.share.ndim))
 
 
 def multiply(party: Party, x: Operand, y: Operand, scale: int | None = None) -> Value:
@@ -122,7 +133,7 @@ def _public_product(
     least, most = extent(c, "a public operand")
     peak = max(-least, most)
     gain = peak  # the most by which the product can magnify x
-    if operation == "matmul":
+    if operation == "matmul" and peak < 2.0**64:  # a larger one is refused below
         column_sums = np.abs(c, dtype=np.float64).sum(inner_axis)
         gain = column_sums.max(initial=0).item() * (1 + (terms + 1) * FLOAT_ERROR)
 
@@ -151,6 +162,9 @@ def _precision(
     party: Party, x: Value, c: Array, peak: float, gain: float, terms: int
 ) -> tuple[int, int]:
     """Fraction bits for a public factor, and low bits of x to drop first to make room for them.
+
+    The product must fit: (reach >> spare) * gain * 2^bits < 2^(l-2). Within that, c gets at least
+    as many significant bits as the session has fraction bits.
 
     A small factor, such as the 1/n of a mean, would lose its digits beside a large x. It also
     makes as many of x's low bits irrelevant as it has leading zeros.

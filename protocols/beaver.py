@@ -23,7 +23,8 @@ _FULL_SPEED = 256  # the inner length from which the matrix kernel runs at full 
 def multiply(party: Party, x: Ring, y: Ring) -> Ring:
     """Shares of x * y, with broadcasting."""
     if x.shape != y.shape:
-        x, y = np.broadcast_arrays(x, y)
+        shape = np.broadcast_shapes(x.shape, y.shape)
+        x, y = np.broadcast_to(x, shape), np.broadcast_to(y, shape)
     out = np.empty(x.shape, x.dtype)
     x, y, flat = x.ravel(), y.ravel(), out.ravel()
     for span, (a, b, c) in party.source.deal(Triple(party.bits), x.size, party.block):

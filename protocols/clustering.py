@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from secfl.protocols.arithmetic import multiply
 from secfl.protocols.beaver import twice_gram
 from secfl.protocols.comparison import is_negative
 from secfl.protocols.errors import RangeError
@@ -21,6 +22,7 @@ from secfl.protocols.value import Value, enclose, rescale
 Matrix = Any  # shared or plain
 
 _LONGEST = 1.1  # the squared length that a "unit" row may have
+_PRECISION = 29  # the most fraction bits at which two numbers near 1 can be multiplied
 _NOT_UNIT = "two_means needs rows of length 1, and a row is longer. Normalize the rows first."
 
 
@@ -93,7 +95,7 @@ def _nearer(gram: Matrix, members: Matrix, leaves_out: Array) -> Matrix:
     products, squared_lengths, weight = _centres(gram, members)
     if leaves_out.any():
         products = _within(products - (members & leaves_out) * weight, _LONGEST)
-    squares = products * products * squared_lengths[::-1]
+    squares = _unrounded(products * squared_lengths[::-1], products)
     negative = np.stack([squares[:, 0] - squares[:, 1], -products[:, 1], products[:, 0]]) < 0
     return np.where(negative[0], negative[1], negative[2])
 
@@ -131,18 +133,27 @@ def _shared_gram(party: Party, rows: Value) -> Value:
 
     That opens one bit, which is 0 for any valid input.
     """
-    scale = 2 * rows.scale + 1
+    if party.bits < 64:
+        raise RangeError(
+            "two_means needs ring_bits=64: it compares products of three small numbers"
+        )
+    scale, d = 2 * rows.scale + 1, rows.share.shape[1]
     low, high = enclose(-_LONGEST, _LONGEST, scale)
+    party.codec.check_room(0, 2 * d * rows.reach**2, scale, "a row's squared length")
     party.codec.check_room(low, high, scale, "the Gram matrix", HEADROOM)
     gram = twice_gram(party, rows.share)
-    lengths = gram.diagonal()
-    margins = np.concatenate([lengths, party.one * party.word.type(high) - lengths])
-    faults = is_negative(party, margins, party.bits).sum(dtype=party.word, keepdims=True)
-    any_fault = is_negative(party, -faults, party.bits)
-    if party.open(any_fault).item():
+    too_long = is_negative(party, party.one * party.word.type(high) - gram.diagonal(), party.bits)
+    any_too_long = is_negative(party, -too_long.sum(keepdims=True), 32)
+    if party.open(any_too_long).item():
         raise RangeError(_NOT_UNIT)
-    # The finest scale at which three such numbers can still be multiplied.
-    return rescale(party, Value(gram, low, high, scale, 0.0), min(29, party.bits // 2 - 2))
+    return rescale(party, Value(gram, low, high, scale, 0.0), _PRECISION, overwrite=True)
+
+
+def _unrounded(x: Matrix, y: Matrix) -> Matrix:
+    """x * y with all its digits, which weak similarities need."""
+    if not isinstance(x, Shared):
+        return x * y
+    return apply("multiply", multiply, x, y, scale=2 * _PRECISION)
 
 
 def _opened(x: Matrix) -> Matrix:

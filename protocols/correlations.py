@@ -131,6 +131,10 @@ BILINEAR: dict[Bilinear, Callable[[Ring, Ring], Ring]] = {
 class Source(Protocol):
     """Gives a server its shares of correlated randomness. Both servers make the same calls."""
 
+    @property
+    def position(self) -> int:
+        """Grows with each order, so that servers whose orders differ can tell."""
+
     def deal(self, kind: Correlation, size: int, block: int) -> Iterator[tuple[slice, list[Ring]]]:
         """`size` instances, `block` at a time: their span, and the masks and derived values."""
 

@@ -1,4 +1,4 @@
-"""Correlated randomness from a dealer, who sees shapes and nothing else.
+"""Correlated randomness from a dealer, who sees kinds, widths and shapes, and no data.
 
 The dealer gives each server a seed. Both expand their shares of the masks from it, and server 0
 its shares of the derived values too. So all that travels is server 1's request, and in answer
@@ -111,6 +111,10 @@ class DealtSource:
         self._streams = 0
         self._pool: dict[Correlation, _Stock] = {}
         meter.dealt(2 * SEED_BYTES)
+
+    @property
+    def position(self) -> int:
+        return self._streams
 
     def deal(self, kind: Correlation, size: int, block: int) -> Iterator[tuple[slice, list[Ring]]]:
         self._meter.dealt(size * correction_bytes(kind))

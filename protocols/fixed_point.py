@@ -21,14 +21,16 @@ class FixedPoint:
     fraction_bits: int = 20
 
     def __post_init__(self) -> None:
-        if not isinstance(self.ring_bits, int) or not 8 <= self.ring_bits <= 64:
+        if self.ring_bits not in range(8, 65):
             raise RangeError(f"ring_bits must be a whole number from 8 to 64, not {self.ring_bits}")
         most = self.ring_bits - 2
-        if not isinstance(self.fraction_bits, int) or not 0 <= self.fraction_bits <= most:
+        if self.fraction_bits not in range(most + 1):
             raise RangeError(
                 f"fraction_bits must be a whole number from 0 to {most} in a ring of "
                 f"{self.ring_bits} bits, not {self.fraction_bits}"
             )
+        for name, bits in vars(self).items():  # NumPy's integers would overflow in shifts
+            object.__setattr__(self, name, int(bits))
 
     @cached_property
     def word(self) -> Word:
@@ -91,6 +93,8 @@ def quantise(values: Array, scale: int, word: Word) -> Ring:
     """round(values * 2^scale) as words, for values known to fit."""
     if values.dtype.kind != "f":
         return np.asarray(values.astype(word) << scale)
+    if scale > 1000:  # 2^scale is no float
+        values, scale = np.ldexp(values, 1000, dtype=np.float64), scale - 1000
     flat = values.reshape(-1)
     out = np.empty(flat.size, f"i{word.itemsize}")
     for span in spans(flat.size):

@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from secfl.protocols import beaver
-from secfl.protocols.arithmetic import Axis, multiply, total
+from secfl.protocols.arithmetic import Axis, count_along, multiply, total
 from secfl.protocols.errors import RangeError
 from secfl.protocols.ordering import maximum
 from secfl.protocols.party import Party
@@ -19,32 +18,34 @@ def norm(party: Party, x: Value, axis: Axis = None, keepdims: bool = False) -> V
     """The Euclidean length. Squares are summed unrounded, so short vectors keep their digits."""
     squares = _squares(party, x, axis, keepdims)
     length = power(party, squares, SQRT, max(x.scale, party.codec.fraction_bits))
-    return length._replace(error=length.error + _moved(x, squares))
+    return length._replace(error=length.error + math.sqrt(count_along(x, axis)) * x.error)
 
 
-def normalise(party: Party, x: Operand, axis: int, min_norm: float) -> Value:
+def normalise(party: Party, x: Operand, axis: Axis, min_norm: float) -> Value:
     """x / max(‖x‖, min_norm). Its `error` bounds the length of each vector's whole error."""
-    if not 0 < min_norm < math.inf:
-        raise RangeError(f"min_norm must be positive and finite, not {min_norm}")
+    if not 1e-20 < min_norm < 1e20:
+        raise RangeError(f"min_norm must be positive, and from 1e-20 to 1e20, not {min_norm}")
     x = as_value(party, x)
     x = rescale(party, x, max(x.scale, party.codec.fraction_bits))
     squares = _squares(party, x, axis, keepdims=True)
-    floor = math.ceil(min_norm**2 / squares.unit)
-    least = math.sqrt(floor * squares.unit)
+    units = math.ceil(min_norm**2 / squares.unit)
+    party.codec.check_room(0, units, squares.scale, "the square of min_norm")
+    floor = as_value(party, np.asarray(units)).doubled(-squares.scale)
+    least = math.sqrt(units * squares.unit)
     room = party.bits - 2 - HEADROOM - x.reach.bit_length() - math.frexp(1 / least)[1]
-    floored = maximum(party, squares._replace(scale=0), np.asarray(floor))
-    inverse = power(party, floored._replace(scale=squares.scale), INVERSE_SQRT, max(room, x.scale))
+    floored = maximum(party, squares, floor)
+    inverse = power(party, floored, INVERSE_SQRT, max(room, x.scale))
     result = multiply(party, x, inverse, x.scale)
     # Scaling a vector errs in proportion to its length, whereas roundings add up by element.
-    longest = math.sqrt(squares.high * squares.unit)
-    relative = (inverse.error - inverse.unit) * least + inverse.unit * longest
-    rounding = math.sqrt(x.share.shape[axis]) * x.unit
-    error = relative + rounding + _moved(x, squares) / min_norm + (least / min_norm - 1)
+    shortest, longest = (math.sqrt(end * squares.unit) for end in (floored.low, floored.high))
+    relative = (inverse.error - inverse.unit) * shortest + inverse.unit * longest
+    root_d = math.sqrt(count_along(x, axis))
+    error = relative + root_d * (x.unit + x.error / min_norm) + (least / min_norm - 1)
     most = 1 + relative + x.unit
     return result.within(-most, most)._replace(error=error)
 
 
-def cosine_similarity(party: Party, x: Operand, y: Operand, axis: int, min_norm: float) -> Value:
+def cosine_similarity(party: Party, x: Operand, y: Operand, axis: Axis, min_norm: float) -> Value:
     x, y = normalise(party, x, axis, min_norm), normalise(party, y, axis, min_norm)
     # The sum may wrap on the way, but not in the end: both vectors have length 1 at most.
     most = (1 + min(x.error, 1)) * (1 + min(y.error, 1))
@@ -58,13 +59,7 @@ def cosine_similarity(party: Party, x: Operand, y: Operand, axis: int, min_norm:
 def _squares(party: Party, x: Value, axis: Axis, keepdims: bool) -> Value:
     """The exact sum of the squares of x as it is held."""
     held = x._replace(error=0.0)
-    axes = range(x.share.ndim) if axis is None else normalize_axis_tuple(axis, x.share.ndim)
-    most = math.prod(x.share.shape[a] for a in axes) * x.reach**2
+    most = count_along(x, axis) * x.reach**2
     # A root's operand needs room up to the next power of 4.
     party.codec.check_room(0, 4 * most, 2 * x.scale, "this squared length", HEADROOM)
     return total(party, multiply(party, held, held, 2 * x.scale), axis, keepdims)
-
-
-def _moved(x: Value, squares: Value) -> float:
-    """How far x's own error can move one of its vectors."""
-    return math.sqrt(x.share.size / max(squares.share.size, 1)) * x.error

@@ -39,6 +39,8 @@ def flatten(values: Any) -> tuple[Layout, list[Array]]:
         array = as_array(values)
         return (Entry(None, array.shape, "float64"),), [array]
     arrays = {str(name): as_array(array) for name, array in values.items()}
+    if len(arrays) < len(values):
+        raise ValueError("two of these arrays have the same name, as text")
     return tuple(Entry(k, a.shape, a.dtype.name) for k, a in arrays.items()), list(arrays.values())
 
 

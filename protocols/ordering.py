@@ -3,13 +3,15 @@
 A comparison is exact on the numbers as they are held, so its bits carry no error.
 """
 
+import math
+
 import numpy as np
 
 from secfl.protocols import beaver
-from secfl.protocols.arithmetic import add, multiply, negate, subtract
+from secfl.protocols.arithmetic import Axis, add, axes_of, count_along, multiply, negate, subtract
 from secfl.protocols.comparison import is_negative
 from secfl.protocols.party import Party
-from secfl.protocols.ring import Array
+from secfl.protocols.plain import extent
 from secfl.protocols.value import Operand, Value, align, as_value, drawn_from
 
 _ZERO, _ONE = np.asarray(0), np.asarray(1)
@@ -32,8 +34,7 @@ def greater_equal(party: Party, x: Operand, y: Operand) -> Value:
 
 
 def not_equal(party: Party, x: Operand, y: Operand) -> Value:
-    difference = _difference(party, x, y)
-    both_ways = [difference, negate(party, difference)]
+    both_ways = [_difference(party, x, y), _difference(party, y, x)]
     signs = _is_negative(party, drawn_from(both_ways, np.array([v.share for v in both_ways])))
     return signs.holding(signs.share.sum(0, party.word))
 
@@ -72,12 +73,12 @@ def where(party: Party, condition: Operand, x: Operand, y: Operand) -> Value:
 
 
 def maximum(party: Party, x: Operand, y: Operand) -> Value:
-    x, y = align(party, [x, y])
+    x, y = align(party, [_pull_in(x, y, above=False), _pull_in(y, x, above=False)])
     return where(party, less(party, x, y), y, x)._replace(low=max(x.low, y.low))
 
 
 def minimum(party: Party, x: Operand, y: Operand) -> Value:
-    x, y = align(party, [x, y])
+    x, y = align(party, [_pull_in(x, y, below=False), _pull_in(y, x, below=False)])
     return where(party, less(party, x, y), x, y)._replace(high=min(x.high, y.high))
 
 
@@ -90,20 +91,22 @@ def absolute(party: Party, x: Value) -> Value:
     return result._replace(low=max(x.low, -x.high, 0))
 
 
-def clip(party: Party, x: Value, low: Operand, high: Operand) -> Value:
+def clip(party: Party, x: Operand, low: Operand, high: Operand) -> Value:
     """As in NumPy, the upper limit wins where the two cross."""
     if not _is_absent(low, -np.inf):
         x = maximum(party, x, low)
     if not _is_absent(high, np.inf):
         x = minimum(party, x, high)
-    return x
+    return as_value(party, x)
 
 
 def extreme(
-    party: Party, x: Value, axis: int | None, keepdims: bool, largest: bool, position: bool
+    party: Party, x: Value, axis: Axis, keepdims: bool, largest: bool, position: bool
 ) -> Value:
-    """The largest or smallest element along an axis, or its first position, by a tournament."""
-    values = x.holding(x.share.reshape(-1) if axis is None else np.moveaxis(x.share, axis, 0))
+    """The largest or smallest element along some axes, or its first position, by a tournament."""
+    axes = axes_of(axis, x.share.ndim)
+    moved = np.moveaxis(x.share, axes, range(len(axes)))
+    values = x.holding(moved.reshape(count_along(x, axis), *moved.shape[len(axes) :]))
     count, *rest = values.share.shape
     if not count:
         raise ValueError("there is no largest or smallest among no elements")
@@ -126,9 +129,7 @@ def extreme(
         ]
         count -= count // 2
     share = tracked[-1].share[0, ...]
-    if keepdims:
-        share = np.expand_dims(share, tuple(range(x.share.ndim)) if axis is None else axis)
-    return tracked[-1].holding(share)
+    return tracked[-1].holding(np.expand_dims(share, axes) if keepdims else share)
 
 
 def _is_negative(party: Party, x: Value) -> Value:
@@ -141,21 +142,35 @@ def _is_negative(party: Party, x: Value) -> Value:
 
 
 def _difference(party: Party, x: Operand, y: Operand) -> Value:
-    """Has the sign of x - y."""
-    if isinstance(x, Value) and not isinstance(y, Value):
-        y = _pull_in(y, x)
-    elif isinstance(y, Value) and not isinstance(x, Value):
-        x = _pull_in(x, y)
-    return subtract(party, x, y)
+    """Is negative where x < y."""
+    return subtract(party, _threshold(x, y, np.floor), _threshold(y, x, np.ceil))
 
 
-def _pull_in(public: Array, x: Value) -> Array:
-    """A threshold far outside x's interval, infinity included, acts like one just outside it."""
-    margin = 1 + (x.reach >> 50)
-    low, high = (x.low >> x.scale) - margin, (x.high >> x.scale) + margin
-    if public.dtype.kind != "f":
-        return public if public.dtype == bool else np.asarray(np.clip(public, low, high))
-    return np.asarray(np.clip(public, low, high, dtype=np.float64))
+def _threshold(x: Operand, other: Operand, rounding: np.ufunc) -> Operand:
+    """Against an exact value, a public one is rounded the way that keeps x < y as it is.
+
+    Otherwise it is rounded as an input is, so that an input equals the number it was made from.
+    """
+    x = _pull_in(x, other)
+    if isinstance(x, Value) or not isinstance(other, Value) or other.error or x.dtype.kind != "f":
+        return x
+    on_grid = np.asarray(rounding(x / other.unit) * other.unit)
+    low, high = extent(on_grid, "a public operand")
+    return on_grid if other.scale or max(-low, high) >= 2**63 else on_grid.astype(np.int64)
+
+
+def _pull_in(x: Operand, other: Operand, below: bool = True, above: bool = True) -> Operand:
+    """A public number far outside the other's interval, or infinite, acts like one just outside."""
+    if isinstance(x, Value) or not isinstance(other, Value) or x.dtype == bool:
+        return x
+    margin = 1 + (other.reach >> 50)
+    low = (other.low >> other.scale) - margin if below else -math.inf
+    high = (other.high >> other.scale) + margin if above else math.inf
+    if x.dtype.kind == "f":
+        return np.asarray(np.clip(x, low, high, dtype=np.float64))
+    kind = np.iinfo(x.dtype)
+    low, high = (min(max(end, kind.min), kind.max) for end in (low, high))
+    return np.asarray(np.clip(x, low, high))
 
 
 def _is_absent(limit: Operand, infinity: float) -> bool:

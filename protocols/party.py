@@ -30,7 +30,7 @@ class Party:
         #: A share of 1. Multiplied by it, a public term is added by exactly one server.
         self.one = self.word.type(index == 0)
         self._peer = peer
-        self._objection: ProtocolError | None = None
+        self._ended: ProtocolError | None = None
         self._tag = _OBJECTION
         self._details: object = ""
         self.begin("setup", f"with {codec} and block={block}")
@@ -39,12 +39,18 @@ class Party:
 
     def begin(self, operation: str, details: object = "", lineage: object = None) -> bytes:
         """Start a step, and return its tag. `details` describe it if the servers disagree."""
-        if self._objection:
-            raise self._objection
+        if self._ended:
+            raise self._ended
         self.meter.operation, self._details = operation, details
-        step = repr((operation, details, lineage)).encode()
+        step = repr((operation, details, lineage, self.source.position)).encode()
         self._tag = hashlib.blake2b(step, digest_size=TAG_BYTES).digest()
         return self._tag
+
+    def end(self) -> None:
+        """Check that the other server has finished too."""
+        self.begin("the end of its program")
+        self.exchange()
+        self._ended = ProtocolError("this session has ended. Call reveal() inside the program.")
 
     def send(self, *arrays: Array) -> None:
         self._send(pack(arrays, trailer=self._tag))
@@ -123,8 +129,8 @@ class Party:
             cause = f"both are at {first}, but of different values, bounds or public operands"
         else:
             cause = f"server 0 is at {first}, and server 1 at {second}"
-        self._objection = ProtocolError(
+        self._ended = ProtocolError(
             f"the servers disagree: {cause}. "
             "Both must run the same operations, in the same order, with the same public values."
         )
-        raise self._objection
+        raise self._ended

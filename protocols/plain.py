@@ -26,11 +26,13 @@ def as_array(values: Any) -> Array:
     array = np.asarray(values)
     if array.dtype == object and all(isinstance(item, Real) for item in array.flat):
         # Fractions, or integers of over 64 bits. Those beyond floats become infinite.
-        array = np.vectorize(lambda n: n if abs(n) < 1e308 else math.inf, [np.float64])(array)
+        array = np.vectorize(
+            lambda n: n if -1e308 < n < 1e308 else (n > 0 or -1) * math.inf, [np.float64]
+        )(array)
     if array.dtype.kind not in "biuf":
         found = array.dtype if isinstance(values, np.ndarray) else type(values).__name__
         raise TypeError(f"expected real numbers, not {found}")
-    return array
+    return array.astype(np.float64) if array.itemsize > 8 else array
 
 
 def as_interval(bound: Bound) -> tuple[float, float]:

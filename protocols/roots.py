@@ -12,7 +12,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from secfl.protocols.arithmetic import add, multiply, negate, subtract
+from secfl.protocols import beaver
+from secfl.protocols.arithmetic import multiply, negate, subtract
 from secfl.protocols.errors import RangeError
 from secfl.protocols.ordering import less
 from secfl.protocols.party import Party
@@ -24,7 +25,7 @@ RECIPROCAL, INVERSE_SQRT, SQRT = -1.0, -0.5, 0.5
 _NAMES = {RECIPROCAL: "reciprocal", INVERSE_SQRT: "inverse square root", SQRT: "square root"}
 
 #: This line is within 9% of 1 / sqrt(u) on [1/4, 1].
-_INTERCEPT, _SLOPE, _FIRST_ERROR = 2.13, 1.215, 0.09
+_INTERCEPT, _SLOPE_IN_64THS, _FIRST_ERROR = 2.13, 78, 0.09
 _INTEGER_BITS = 3  # Newton's intermediate values stay below 8
 _GUARD_BITS = 3  # a result may count as zero once its power of 2 is this far below one unit
 _FEWEST_BITS = 8
@@ -76,6 +77,21 @@ def relative_error(working: int, final: int) -> float:
     return 2.0 ** (4 - working) + 2.0 ** (1 - final)
 
 
+def raised(party: Party, x: Value, exponent: float) -> Value:
+    """x ** exponent, for whole exponents and ±1/2."""
+    if exponent in _NAMES:
+        return power(party, x, exponent)
+    if exponent < 0:
+        return raised(party, power(party, x, RECIPROCAL), -exponent)
+    if exponent <= 1:
+        return (
+            x if exponent else rescale(party, as_value(party, np.ones(x.share.shape, int)), x.scale)
+        )
+    half = raised(party, x, exponent // 2)
+    square = multiply(party, half, half)
+    return multiply(party, square, x) if exponent % 2 else square
+
+
 def divide(party: Party, x: Operand, y: Operand) -> Value:
     if not isinstance(y, Value):
         if not np.all(y):
@@ -90,7 +106,7 @@ def divide(party: Party, x: Operand, y: Operand) -> Value:
     peak = 1 / (min(abs(y.low), abs(y.high)) * y.unit)
     room = party.bits - 2 - HEADROOM - x.reach.bit_length() - math.frexp(peak)[1]
     fine = max(scale, min(room, scale + x.reach.bit_length() - x.scale))
-    reach = x.reach * (math.ceil(1.1 * peak * 2**fine) + 1)
+    reach = x.reach * math.ceil(peak * 2**fine)
     party.codec.check_room(-reach, reach, x.scale + fine, "this quotient", HEADROOM)
     return multiply(party, x, power(party, y, RECIPROCAL, fine), scale)
 
@@ -101,16 +117,14 @@ def _normalise(
     """u, and shares of the factor listed for x's number of digits. Zero is treated as 1/4."""
     top = max(digits[-1], 1)
     thresholds = np.array([4**j for j in digits[:-1]], np.int64)[:, None]
-    stretched = x._replace(scale=0)
-    below = less(party, stretched, thresholds).share
+    below = less(party, x.doubled(x.scale), thresholds).share
 
     def look_up(table: Sequence[int]) -> Ring:
         entries = np.array(table, party.word)
         steps = entries[:-1] - entries[1:]
         return np.asarray(np.einsum("j,jn->n", steps, below) + party.one * entries[-1])
 
-    shift = Value(look_up([4 ** (top - j) if j else 0 for j in digits]), 0, 1, 0, 0.0)
-    u = multiply(party, stretched, shift).share  # the interval of this product is set below
+    u = beaver.multiply(party, x.share, look_up([4 ** (top - j) if j else 0 for j in digits]))
     u += look_up([0 if j else 4 ** (top - 1) for j in digits])
     exact = Value(u, 4 ** (top - 1), 4**top - 1, 2 * top, 0.0)
     return rescale(party, exact, working), look_up(factors)
@@ -118,13 +132,14 @@ def _normalise(
 
 def _inverse_sqrt(party: Party, u: Value) -> Value:
     """y ← y * (3 - u * y * y) / 2, which squares the relative error."""
-    slope = Value(u.share * party.word.type(_SLOPE * 2**6), 0, 2 << (u.scale + 6), u.scale + 6, 0.0)
-    y = add(party, rescale(party, negate(party, slope), u.scale), np.asarray(_INTERCEPT))
+    slope = rescale(party, multiply(party, u, np.asarray(_SLOPE_IN_64THS)).doubled(-6), u.scale)
+    intercept = as_value(party, np.asarray(round(_INTERCEPT / u.unit))).doubled(-u.scale)
+    y = subtract(party, intercept, slope)
     remainder = _FIRST_ERROR
     while remainder > u.unit:
         y = y.within(0, 2.2)
         three_less = subtract(party, np.asarray(3), multiply(party, multiply(party, u, y), y))
-        y = multiply(party, y, three_less._replace(scale=u.scale + 1), u.scale)
+        y = multiply(party, y, three_less.doubled(-1), u.scale)
         remainder = 1.5 * remainder**2 + 0.5 * remainder**3
     return y.within(0, 2.2)
 

@@ -1,6 +1,7 @@
 """`Session`: what a program sees of the computation on one server."""
 
 import json
+import operator
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class Session:
     ) -> None:
         if party not in (0, 1):
             raise ValueError(f"party must be 0 or 1, not {party!r}")
-        if block < 64 or block % 64:
+        if (block := operator.index(block)) < 64 or block % 64:
             raise ValueError(f"block must be a positive multiple of 64, not {block!r}")
         keep_freed_memory()
         self.party, self.codec = party, codec
@@ -65,6 +66,7 @@ class Session:
         """
         if owner not in (0, 1):
             raise ValueError(f"owner must be 0 or 1, not {owner!r}")
+        owner = int(owner)
         interval, scale = as_interval(bound), 0 if integer else self.codec.fraction_bits
         tag = self._begin_input(
             "input", f"from server {owner} within {interval}, with {scale} fraction bits"
@@ -91,8 +93,9 @@ class Session:
         if words.dtype.kind not in "iu" or words.itemsize != self.codec.word.itemsize:
             bits = 8 * self.codec.word.itemsize
             raise TypeError(f"a share must hold {bits}-bit integers, not {words.dtype}")
-        scale = self.codec.fraction_bits if fraction_bits is None else fraction_bits
-        FixedPoint(self.codec.ring_bits, scale)
+        scale = self.codec.fraction_bits
+        if fraction_bits is not None:
+            scale = FixedPoint(self.codec.ring_bits, fraction_bits).fraction_bits
         return self.adopt(words.astype(self.codec.word), as_interval(bound), scale, error=0.0)
 
     def adopt(self, share: Ring, interval: tuple[float, float], scale: int, error: float) -> Shared:
@@ -102,8 +105,7 @@ class Session:
 
     def close(self) -> None:
         """Check that the other server has finished too, and release the dealer."""
-        self.core.begin("the end of its program")
-        self.core.exchange()
+        self.core.end()
         self._source.close()
 
     def _begin_input(self, operation: str, details: object) -> bytes:

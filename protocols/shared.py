@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from secfl.protocols import arithmetic, geometry, ordering, roots
-from secfl.protocols.arithmetic import FLOAT_ERROR, Axis
+from secfl.protocols.arithmetic import FLOAT_ERROR, Axis, axes_of
+from secfl.protocols.fixed_point import FixedPoint
 from secfl.protocols.lineage import fingerprint
 from secfl.protocols.party import Party
 from secfl.protocols.plain import as_array, as_interval
@@ -20,14 +21,14 @@ Binary = Callable[["Shared", Any], "Shared"]
 NUMPY_FORMS: dict[Any, Callable[..., Any]] = {}
 
 
-def _binary(function: Callable[..., Value], bits: bool = False) -> tuple[Binary, Binary]:
+def _binary(function: Callable[..., Value], **how: bool) -> tuple[Binary, Binary]:
     """An operator, and its reflection."""
 
     def forward(self: "Shared", other: Any) -> "Shared":
-        return apply(function.__name__, function, self, other, bits=bits)
+        return apply(function.__name__, function, self, other, **how)
 
     def reflected(self: "Shared", other: Any) -> "Shared":
-        return apply(function.__name__, function, other, self, bits=bits)
+        return apply(function.__name__, function, other, self, **how)
 
     return forward, reflected
 
@@ -70,11 +71,18 @@ class Shared:
     @property
     def bound(self) -> tuple[float, float]:
         """Every element lies in this interval."""
-        return self._value.low * self._value.unit, self._value.high * self._value.unit
+        value = self._value
+        spare = max(0, value.reach.bit_length() - 53)  # rounded outwards to what a float holds
+        low, high = value.low >> spare << spare, -(-value.high >> spare << spare)
+        return low * value.unit, high * value.unit
 
     @property
     def error(self) -> float:
-        """No element is further than this from the result of exact arithmetic on the inputs."""
+        """No element is further than this from the result of exact arithmetic on the inputs.
+
+        Comparisons count as exact. They are, on the numbers as held, but where two operands are
+        closer than their errors the true values may compare the other way.
+        """
         value = self._value
         beyond_float64 = value.scale and value.reach >= 1 << 53
         return value.error + (value.reach * value.unit * FLOAT_ERROR if beyond_float64 else 0)
@@ -94,7 +102,7 @@ class Shared:
         if to not in (None, 0, 1):
             raise ValueError(f"to must be 0, 1 or None, not {to!r}")
         party = self._party
-        party.begin("reveal", Step((self.shape,), to), self._tag)
+        party.begin("reveal", Step((self.shape,), to if to is None else int(to)), self._tag)
         whole_word = party.bits == 8 * party.word.itemsize  # if not, the spare bits must not leave
         words = party.open_large(self._value.share if whole_word else self.share, to)
         if to not in (None, party.index):
@@ -114,12 +122,14 @@ class Shared:
 
     def with_precision(self, fraction_bits: int) -> "Shared":
         """The same numbers with more or fewer fraction bits, which later results inherit."""
-        if not 0 <= fraction_bits <= self._party.bits - 2:
-            raise ValueError(f"fraction_bits must be from 0 to {self._party.bits - 2}")
-        return apply("with_precision", rescale, self, scale=fraction_bits)
+        scale = FixedPoint(self._party.bits, fraction_bits).fraction_bits
+        return apply("with_precision", rescale, self, scale=scale)
 
     def masked(self) -> "Shared":
-        """The same array, masked once: products with it, or its `.T`, send nothing more of it."""
+        """The same array, masked once: products with it, or a matrix's `.T`, send no more of it.
+
+        An array that is indexed or reshaped from it is masked afresh.
+        """
         return apply("masked", arithmetic.mask, self, bits=self._bits)
 
     # Arithmetic
@@ -128,7 +138,7 @@ class Shared:
     __sub__, __rsub__ = _binary(arithmetic.subtract)
     __mul__, __rmul__ = _binary(arithmetic.multiply)
     __matmul__, __rmatmul__ = _binary(arithmetic.matmul)
-    __truediv__, __rtruediv__ = _binary(roots.divide)
+    __truediv__, __rtruediv__ = _binary(roots.divide, rehearse=True)
 
     def __neg__(self) -> "Shared":
         return apply("negative", arithmetic.negate, self)
@@ -138,16 +148,10 @@ class Shared:
 
     def __pow__(self, exponent: float) -> "Shared":
         """For public whole exponents, and ±0.5."""
-        if exponent in (roots.SQRT, roots.INVERSE_SQRT):
-            return self.sqrt() if exponent > 0 else self.rsqrt()
-        if not math.isfinite(exponent) or exponent % 1:
-            raise ValueError(f"an exponent must be whole, 0.5 or -0.5, not {exponent}")
-        if exponent < 0:
-            return self.reciprocal() ** -exponent
-        if exponent <= 1:
-            return self if exponent else self * 0 + 1
-        half = self ** (exponent // 2)
-        return half * half * self if exponent % 2 else half * half
+        public = as_array(exponent)
+        if public.ndim or not abs(public) < 1e6 or (public % 1 and abs(public) != 0.5):
+            raise ValueError(f"an exponent must be one whole number, 0.5 or -0.5, not {exponent}")
+        return apply("power", roots.raised, self, rehearse=True, exponent=float(public))
 
     def sum(self, axis: Axis = None, *, keepdims: bool = False) -> "Shared":
         return apply("sum", arithmetic.total, self, axis=axis, keepdims=keepdims)
@@ -167,11 +171,25 @@ class Shared:
 
     def norm(self, axis: Axis = None, *, keepdims: bool = False) -> "Shared":
         """The Euclidean length."""
-        return apply("norm", geometry.norm, self, axis=axis, keepdims=keepdims)
+        return apply(
+            "norm",
+            geometry.norm,
+            self,
+            rehearse=True,
+            axis=axes_of(axis, self.ndim),
+            keepdims=keepdims,
+        )
 
-    def normalize(self, axis: int = -1, *, min_norm: float = 1e-3) -> "Shared":
+    def normalize(self, axis: Axis = -1, *, min_norm: float = 1e-3) -> "Shared":
         """x / max(‖x‖, min_norm): unit vectors, and zero for a zero vector."""
-        return apply("normalize", geometry.normalise, self, axis=axis, min_norm=min_norm)
+        return apply(
+            "normalize",
+            geometry.normalise,
+            self,
+            rehearse=True,
+            axis=axes_of(axis, self.ndim),
+            min_norm=min_norm,
+        )
 
     # Order
 
@@ -197,12 +215,12 @@ class Shared:
 
     def clip(self, min: Any = None, max: Any = None) -> "Shared":
         low, high = -math.inf if min is None else min, math.inf if max is None else max
-        return apply("clip", ordering.clip, self, low, high)
+        return apply("clip", ordering.clip, self, low, high, rehearse=True)
 
-    def max(self, axis: int | None = None, *, keepdims: bool = False) -> "Shared":
+    def max(self, axis: Axis = None, *, keepdims: bool = False) -> "Shared":
         return self._extreme("max", axis, keepdims)
 
-    def min(self, axis: int | None = None, *, keepdims: bool = False) -> "Shared":
+    def min(self, axis: Axis = None, *, keepdims: bool = False) -> "Shared":
         return self._extreme("min", axis, keepdims)
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> "Shared":
@@ -269,7 +287,7 @@ class Shared:
         tag = self._party.begin(name, lineage=(self._tag, fingerprint(argument)))
         return Shared(self._party, value, tag, self._bits)
 
-    def _extreme(self, name: str, axis: int | None, keepdims: bool) -> "Shared":
+    def _extreme(self, name: str, axis: Axis, keepdims: bool) -> "Shared":
         position = name.startswith("arg")
         return apply(
             name, ordering.extreme, self, bits=self._bits and not position,
@@ -289,9 +307,18 @@ class Step(tuple[Any, ...]):
 
 
 def apply(
-    name: str, function: Callable[..., Value], *operands: Any, bits: bool = False, **options: Any
+    name: str,
+    function: Callable[..., Value],
+    *operands: Any,
+    bits: bool = False,
+    rehearse: bool = False,
+    **options: Any,
 ) -> Shared:
-    """Run function(party, *operands, **options) as one named step of the servers' program."""
+    """Run function(party, *operands, **options) as one named step of the servers' program.
+
+    A function of several stages is first rehearsed on no elements. That sends nothing, and
+    raises any `RangeError` that a later stage would.
+    """
     party, shapes = None, []
     values: list[Operand] = []
     lineage: list[object] = []
@@ -311,4 +338,14 @@ def apply(
     if party is None:
         raise TypeError(f"{name} needs at least one shared operand")
     tag = party.begin(name, Step(shapes), (lineage, fingerprint(tuple(options.values()))))
+    if rehearse:
+        ndim = max(map(len, shapes))
+        function(party, *(_none_of(value, ndim) for value in values), **options)
     return Shared(party, function(party, *values, **options), tag, bits)
+
+
+def _none_of(x: Operand, ndim: int) -> Operand:
+    """A stack of no arrays of x's shape."""
+    if not isinstance(x, Value):
+        return x
+    return x.holding(np.empty((0, *[1] * (ndim - x.share.ndim), *x.share.shape), x.share.dtype))

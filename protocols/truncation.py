@@ -27,8 +27,11 @@ def truncate(party: Party, x: Ring, shift: int, overwrite: bool = False) -> Ring
     2. The shares' sum wraps exactly if the top bit p of one, or q of the other, is set.
        That is (p + q + (p ^ q)) / 2, and p and q are already shares of p ^ q by exclusive or.
     3. Each server shifts its share, and takes off its share of the wrap.
-    4. The carry from the dropped bits is lost with probability 1 - frac(x / 2^shift). Add 1 for
-       it, and remove the offset.
+    4. Add 1, and remove the offset. The carry between the shares' low bits has been dropped, so
+       the result is the ceiling with probability frac(x / 2^shift), and the floor otherwise.
+       The - 1 in z makes a whole multiple come out exact.
+
+    A server knows its own low bits, so a revealed result tells it a little about those dropped.
     """
     word, top, first = party.word, party.bits - 1, party.index == 0
     offset, everything = 1 << (top - 1), (1 << 8 * word.itemsize) - 1

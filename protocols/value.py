@@ -42,6 +42,10 @@ class Value(NamedTuple):
         """Other elements with the same interval and error."""
         return Value(np.asarray(share), self.low, self.high, self.scale, self.error)
 
+    def doubled(self, times: int) -> "Value":
+        """The value times 2^times, which changes only its unit."""
+        return Value(self.share, self.low, self.high, self.scale - times, self.error * 2.0**times)
+
     def within(self, low: float, high: float) -> "Value":
         """Narrow the interval to what the caller knows."""
         first, last = enclose(low, high, self.scale)

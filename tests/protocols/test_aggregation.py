@@ -78,6 +78,23 @@ def test_each_server_adds_the_full_noise_to_real_and_integer_entries():
     assert mean.weight == pytest.approx(4, abs=1e-9)
 
 
+def test_noise_reaches_the_lowest_bits_of_the_widest_ring():
+    plan = MeanPlan(bound=1, clients=3, noise=1, resolution=1e-9)
+    units = np.rint(secure_mean([np.zeros(20_000)] * 3, plan).value * 3 * plan.real_lane.scale)
+    assert plan.real_lane.word == np.uint64
+    assert stats.chisquare(np.bincount(units.astype(np.int64) % 16, minlength=16)).pvalue > 1e-9
+
+
+def test_integer_entries_are_exact_or_refused_and_never_wrap():
+    counts = [{"n": np.array([1, 3, 100], np.uint8), "flag": np.array([True, False])}] * 3
+    mean = secure_mean(counts, MeanPlan(bound=1, clients=10, max_weight=1e7)).value
+    assert (mean["n"].tolist(), mean["flag"].tolist()) == ([1, 3, 100], [True, False])
+    with pytest.raises(RangeError, match="integers exactly"):
+        secure_mean(counts, MeanPlan(bound=1, clients=10, max_weight=1e9))
+    zeros = [{"n": np.zeros(1000, np.uint64)}] * 3
+    assert secure_mean(zeros, MeanPlan(bound=1, clients=3, noise=3)).value["n"].max() < 20
+
+
 def test_nothing_is_opened_below_the_quorum_or_above_the_planned_clients():
     with pytest.raises(QuorumError, match="only 2 clients"):
         secure_mean([1, 1], MeanPlan(bound=1, clients=3))
@@ -104,7 +121,7 @@ def test_a_value_that_is_not_finite_is_refused_by_name():
 
 
 @pytest.mark.parametrize("term", ["bound", "max_weight", "resolution", "noise"])
-@pytest.mark.parametrize("bad", [-1, np.nan, np.inf])
+@pytest.mark.parametrize("bad", [-1, np.nan, np.inf, 1e308, (0, 1)])
 def test_a_plan_with_an_impossible_term_is_refused(term, bad):
     with pytest.raises(RangeError, match=term):
         MeanPlan(**{"bound": 1, "clients": 3, term: bad})

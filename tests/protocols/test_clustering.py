@@ -22,8 +22,15 @@ def keeps_groups_whole(labels, groups):
 
 @pytest.mark.parametrize(
     ("sizes", "noise", "common"),
-    [((4, 4), 1, 0), ((70, 30), 2, 0), ((37, 3), 1, 0), ((5, 5, 5, 5), 1, 0), ((6, 6), 0.3, 10), ((1, 1), 1, 0)],
-)  # fmt: skip
+    [
+        ((4, 4), 1, 0),
+        ((70, 30), 2, 0),
+        ((37, 3), 1, 0),
+        ((5, 5, 5, 5), 1, 0),
+        ((6, 6), 0.3, 10),
+        ((1, 1), 1, 0),
+    ],
+)
 def test_planted_groups_are_found_in_shares_and_in_the_clear(rng, sizes, noise, common):
     for _ in range(5):
         rows, groups = planted(rng, sizes, noise, common)
@@ -33,8 +40,22 @@ def test_planted_groups_are_found_in_shares_and_in_the_clear(rng, sizes, noise, 
         assert np.array_equal(labels, two_means(rows))
 
 
-@pytest.mark.parametrize("options", [{"open_labels": True}, {"codec": FixedPoint(32, 12)}])
-def test_open_labels_and_a_narrow_ring_find_the_same_groups(rng, options):
+def test_weak_similarities_among_many_rows_are_not_rounded_away(rng):
+    rows, groups = planted(rng, (200, 200), noise=8, d=3000)
+    rows -= rows.mean(0)
+    assert keeps_groups_whole(secure(rows / np.linalg.norm(rows, axis=1, keepdims=True)), groups)
+
+
+def test_a_ring_that_cannot_hold_the_work_is_refused():
+    rows = np.repeat(np.eye(2), 3, 0)
+    with pytest.raises(RangeError, match="ring_bits=64"):
+        secure(rows, codec=FixedPoint(32, 12))
+    with pytest.raises(RangeError, match="squared length"):  # it would wrap around to 0
+        secure(np.repeat(rows, 128, 1), codec=FixedPoint(64, 28))
+
+
+@pytest.mark.parametrize("options", [{"open_labels": True}, {"codec": FixedPoint(64, 12)}])
+def test_open_labels_and_a_coarse_encoding_find_the_same_groups(rng, options):
     rows, groups = planted(rng, (12, 8))
     assert keeps_groups_whole(secure(rows, **options), groups)
 

@@ -59,7 +59,7 @@ def test_what_is_not_real_numbers_is_refused(bad):
         FixedPoint().encode(bad)
 
 
-@pytest.mark.parametrize("widths", [(7, 0), (65, 20), (16, 20), (32, -1), (32.0, 4)])
+@pytest.mark.parametrize("widths", [(7, 0), (65, 20), (16, 20), (32, -1), (32.5, 4)])
 def test_impossible_widths_are_refused(widths):
     with pytest.raises(RangeError):
         FixedPoint(*widths)

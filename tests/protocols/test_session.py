@@ -21,6 +21,14 @@ from secfl.protocols import (
 )
 
 
+def unseen_product(x, party):
+    """One server alone uses up some of the dealer's randomness, in a step that sends nothing."""
+    bits = (x < 0.5).masked()
+    if party == 0:
+        bits * bits
+    return (x * x).reveal()
+
+
 @pytest.fixture
 def traffic(monkeypatch):
     """What each server sends to the other."""
@@ -111,6 +119,7 @@ def test_a_value_revealed_to_one_server_is_not_sent_to_the_other(traffic):
         (lambda x, p: x[p].reveal(), "different values"),
         (lambda x, p: (x - np.eye(4)[p]).reveal(), "different values"),
         (lambda x, p: x.reshape(2, 2).sum(p).reveal(), "different values"),
+        (lambda x, p: unseen_product(x, p), "different values"),
         (lambda x, p: x.assume_range(0, 0.5 + p).reveal(), "different values"),
     ],
 )
@@ -179,6 +188,8 @@ def test_values_of_two_sessions_do_not_mix():
     earlier = simulate(lambda mpc: mpc.input(1, owner=0, bound=1))
     with pytest.raises(ValueError, match="different sessions"):
         simulate(lambda mpc: mpc.input(1, owner=0, bound=1) + earlier)
+    with pytest.raises(ProtocolError, match="has ended"):
+        earlier.reveal()
 
 
 def test_a_small_program_loads_neither_torch_nor_mpi_nor_numba():

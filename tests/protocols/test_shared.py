@@ -37,16 +37,25 @@ OPERATIONS = {
     "means": (lambda x, y: x.mean() + np.mean(y, axis=(0,)), 4),
     "indexing": (lambda x, y: x[[2, 0], 1:][..., None] + y[PUBLIC > 0][::2, None], 1),
     "reshaping": (lambda x, y: np.transpose(x.reshape(2, 3, 2), (1, 0, 2)).ravel(), 0.5),
-    "joining": (lambda x, y: np.stack([np.concatenate([x, PUBLIC], 1), np.concatenate([y, x], -1)]), 0.5),
+    "joining": (
+        lambda x, y: np.stack([np.concatenate([x, PUBLIC], 1), np.concatenate([y, x], -1)]),
+        0.5,
+    ),
     "where": (lambda x, y: np.where(x < y, x, 2) + np.where(PUBLIC > 0, x, y), 1),
     "abs": (lambda x, y: abs(x), 0.5),
     "maximum": (lambda x, y: np.maximum(x, y) + np.minimum(x, 0.1), 1),
     "clip": (lambda x, y: np.clip(x, -0.25, 0.3) + y.clip(None, 0) + y.clip(-np.inf, np.inf), 1.5),
+    "far limits": (
+        lambda x, y: np.maximum(x, -np.inf) + np.clip(y, min=[0, -np.inf, 0, 0], max=1e30),
+        1,
+    ),
+    "tiny factors": (lambda x, y: x * 1e-303 + y / 1e305 + np.power(x, np.int64(1)), 2.5),
+    "extremes of several axes": (lambda x, y: x.reshape(3, 2, 2).max((0, 2), keepdims=True), 0.5),
     "extremes": (lambda x, y: x.max() + y.min(0) + np.max(x, axis=-1, keepdims=True), 1.5),
     "positions": (lambda x, y: x.argmax() + 12 * y.argmin(0) + x.argmax(1, keepdims=True), 0),
     "roots": (lambda x, y: np.sqrt(x + 2) + (y + 2) ** -0.5 + np.reciprocal(x + 2), 19),
     "norms": (lambda x, y: np.linalg.norm(x, axis=0) + np.linalg.norm(y), 28),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("codec", [FixedPoint(), FixedPoint(32, 10)], ids=["64", "32"])
@@ -75,6 +84,30 @@ def test_comparisons_are_exact_down_to_one_unit(compute, compare):
         result, _ = compute(function, x, x)
         assert result.dtype == bool
         assert np.array_equal(result, function(x, x))
+
+
+@pytest.mark.parametrize("compare", ["lt", "le", "gt", "ge", "eq", "ne"])
+@pytest.mark.parametrize("codec", [FixedPoint(), FixedPoint(32, 0)])
+def test_exact_values_compare_exactly_with_any_public_number(compute, compare, codec):
+    compare, x = getattr(operator, compare), np.array([[1000], [1001], [2000]])
+    for public in [np.array([1000.5, 1001.0000001, 999.9999999, 2000.0]), np.uint8(3), -(10**400)]:
+        result, _ = compute(
+            lambda a, c=public: compare(a, c), x, bound=(1000, 2000), integer=True, codec=codec
+        )
+        assert np.array_equal(result, compare(x.astype(object), public))
+
+
+@pytest.mark.parametrize("codec", [FixedPoint(32, 16), FixedPoint(64, 40)])
+def test_roots_work_with_more_fraction_bits_than_products_have_room_for(compute, codec):
+    result, shared = compute(np.sqrt, [0.25, 0.5, 1], bound=(0.25, 1), codec=codec)
+    assert np.abs(result - np.sqrt([0.25, 0.5, 1])).max() <= shared.error < 0.01
+
+
+def test_cosines_broadcast_between_vectors_but_not_along_them(compute):
+    result, _ = compute(cosine_similarity, [1, 0], [[1, 0], [0, 1], [-1, 1]])
+    assert result == pytest.approx([1, 0, -(0.5**0.5)], abs=1e-5)
+    with pytest.raises(ValueError, match="differ in length"):
+        compute(cosine_similarity, [[1]], np.ones((1, 100)))
 
 
 def test_comparison_works_at_the_full_width_of_the_ring(compute):
@@ -210,6 +243,9 @@ def test_a_result_that_may_not_fit_is_refused_and_the_session_goes_on(function, 
         cosine_similarity,
         lambda x, y: x.norm(),
         lambda x, y: y.sqrt(),
+        lambda x, y: x.assume_range(0, 100) ** 4,
+        lambda x, y: x.assume_range(0, 1).clip(0.5, np.nan),
+        lambda x, y: cosine_similarity(x.assume_range(0, 1), y),
     ],
 )
 def test_nothing_is_sent_before_a_refusal(function):
