@@ -59,7 +59,7 @@ def run(federation: Federation, settings: Settings) -> Outcome:
         tree = method.grow(method.evaluate(everyone, model), model)
         partition = sorted(select(tree)[0])
     # Steps 8 and 9: the servers keep one fully trained model a cluster.
-    return Outcome(list(map(Cluster, partition, method.train(partition))), tree)
+    return Outcome(list(map(Cluster, partition, method.train_afresh(partition))), tree)
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Method:
         federation.end_round("signature", members, rounds, model)
         return [tuple(np.array(members)[labels == side].tolist()) for side in (0, 1)]
 
-    def train(
+    def train_afresh(
         self, clusters: list[Members], role: str = "final", rounds: int | None = None
     ) -> list[Start]:
         """Step 5: from fresh weights, with each embedding drawn towards its class's mean."""
@@ -107,7 +107,7 @@ class Method:
     def probe(self, clusters: list[Members]) -> list[Start]:
         """Step 5 for t rounds, to judge a cluster by."""
         self.federation.expect(self.probe_rounds, clusters)
-        return self.train(clusters, "probe", self.probe_rounds)
+        return self.train_afresh(clusters, "probe", self.probe_rounds)
 
     def evaluate(self, members: Members, model: Start, **rivals: Start) -> Node:
         """Step 6*: the accuracy of `model`, and its gain on each rival, on the members' records."""
@@ -120,7 +120,7 @@ class Method:
         return Node(members, correct / records, **gains)
 
     def grow(self, node: Node, model: Start, depth: int = 0) -> Node:
-        """Step 7: split, train and score both children, and recurse unless the split is idle."""
+        """Step 7: split, train and score both children, and recurse on them or stop."""
         if depth == self.settings.max_depth:
             return replace(node, stopped="at the depth limit")
         if len(node.members) < 2 * self.settings.min_size:

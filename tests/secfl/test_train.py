@@ -116,6 +116,8 @@ def test_local_clients_keep_their_models_and_upload_only_counts(train):
     assert summary["clusters"] == [[client] for client in range(8)]
     assert accuracy_in_plain_torch(folder) == pytest.approx(summary["accuracy"], abs=0.0005)
     assert summary["accuracy"] > 0.75
+    models = sum(path.stat().st_size for path in (folder / "models").iterdir())
+    assert summary["traffic"]["uploaded"] < models / 2
 
 
 def test_the_split_as_described_runs(train):
