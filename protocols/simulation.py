@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 #: Seconds that a party waits for another, unless told otherwise.
 TIMEOUT = 600.0
+_LONGEST_TIMEOUT = 1e8
 _LAST_WORDS = 1.0  # seconds for server 1 to raise the error that server 0 has heard of
 
 Inbox = queue.SimpleQueue[Bytes | None]
@@ -31,6 +32,7 @@ def simulate(
     timeout: float = TIMEOUT,
 ) -> T:
     """Run a program on both servers, and return server 0's result. An error on either is raised."""
+    check_timeout(timeout)
     dealer = Dealer()
     inboxes = Inbox(), Inbox()
     failures: list[BaseException] = []
@@ -63,6 +65,11 @@ def simulate(
         raise causes[0] from None
     second.join(timeout)
     return result
+
+
+def check_timeout(timeout: float) -> None:
+    if not 0 < timeout <= _LONGEST_TIMEOUT:
+        raise ValueError(f"timeout must be from 0 to {_LONGEST_TIMEOUT:g} seconds, not {timeout}")
 
 
 class _Pipe:
