@@ -1,4 +1,4 @@
-"""Install secfl, its test tools and CrypTen if need be, then run pytest with the arguments given."""
+"""Install secfl, its test tools and CrypTen if need be, then run pytest with these arguments."""
 
 import os
 import sys
