@@ -154,7 +154,7 @@ class Method:
         return Node(members, accuracy, **gains)
 
     def grow(self, node: Node, model: Start, depth: int = 0) -> Node:
-        """Step 7: split, train and score both children, and recurse unless the split is idle."""
+        """Step 7: split, train and score both children, and recurse on them or stop."""
         if depth == self.settings.max_depth:
             return replace(node, stopped="at the depth limit")
         if len(node.members) < 2 * self.settings.min_size:
