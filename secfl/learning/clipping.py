@@ -82,7 +82,7 @@ def _is_standard(model: nn.Sequential) -> bool:
         if type(layer) is nn.Flatten:
             known = flat = (layer.start_dim, layer.end_dim) == (1, -1)
         elif type(layer) is nn.Conv2d:
-            plain = (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
+            plain = (layer.groups, layer.padding_mode) == (1, "zeros")
             known = plain and not isinstance(layer.padding, str)
         elif type(layer) is nn.Linear:
             known = flat
@@ -113,9 +113,8 @@ def _by_layer(
     parts: dict[str, tuple[Tensor, Tensor | None]] = {}
     for (name, layer, entered), error in zip(layers, errors, strict=True):
         if isinstance(layer, nn.Conv2d):
-            error = error.flatten(2)
             parts[f"{name}.weight"] = _kernel_gradients(layer, entered, error), None
-            error = error.sum(2)
+            error = error.sum((2, 3))
         else:
             parts[f"{name}.weight"] = error, entered
         if layer.bias is not None:
@@ -127,20 +126,24 @@ def _by_layer(
     factors = _factors(torch.stack(squares).sum(0), clip)
     for name, (rows, right) in parts.items():
         if right is None:
-            total = _weighted_sum(rows, factors)
-            yield name, total.permute(0, 3, 1, 2) if total.ndim == 4 else total
+            yield name, _weighted_sum(rows, factors)
         else:
             yield name, _scaled(rows, factors).T @ _precise(_kept(right, factors))
 
 
 def _kernel_gradients(layer: nn.Conv2d, images: Tensor, errors: Tensor) -> Tensor:
-    """By record, output channel, kernel row, kernel column and input channel."""
-    above, beside = map(int, layer.padding)
-    padded = nn.functional.pad(images.permute(0, 2, 3, 1), (0, 0, beside, beside, above, above))
-    for axis, size, stride in zip((1, 2), layer.kernel_size, layer.stride, strict=True):
-        padded = padded.unfold(axis, size, stride)
-    patches = padded.permute(0, 1, 2, 4, 5, 3).reshape(len(images), errors.shape[2], -1)
-    return (errors @ patches).view(*errors.shape[:2], *layer.kernel_size, -1)
+    """Each record's, as that of one group in a convolution that has a group for each record."""
+    records, (channels, *kernel) = len(images), layer.weight.shape
+    gradients: Tensor = nn.grad.conv2d_weight(  # type: ignore[no-untyped-call]
+        images.flatten(0, 1)[None],
+        (records * channels, *kernel),
+        errors.flatten(0, 1)[None],
+        layer.stride,
+        layer.padding,
+        layer.dilation,
+        groups=records,
+    )
+    return gradients.reshape(records, channels, *kernel)
 
 
 class _Losses(nn.Module):

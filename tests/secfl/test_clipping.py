@@ -44,7 +44,7 @@ class Residual(nn.Linear):
 MODELS = {
     **{name: built_in(name) for name in ("linear", "mlp", "cnn", "tanh_cnn")},
     "uneven-kernel": lambda: nn.Sequential(
-        nn.Conv2d(1, 2, (3, 5), (2, 3), (0, 1), bias=False), nn.Flatten(), nn.Linear(84, 5)
+        nn.Conv2d(1, 2, (3, 5), (2, 3), (0, 1), (2, 1), bias=False), nn.Flatten(), nn.Linear(72, 5)
     ),
     "group-norm": lambda: around(nn.GroupNorm(2, 8)),
     "in-place": lambda: around(nn.ReLU(inplace=True)),
