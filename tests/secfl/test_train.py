@@ -144,7 +144,8 @@ def test_under_the_users_mpirun_a_cnn_learns_an_idx_folder_and_only_clients_load
         "    pathlib.Path('loaded-' + os.environ['PMI_RANK']).write_text(loaded)\n"
     )
     (tmp_path / "cnn.toml").write_text(
-        f'rounds = 10\n[model]\nname = "cnn"\n[data]\nsource = "{idx_folder}"\nclients = 6\n'
+        "rounds = 10\nclustered.probe_rounds = 6\n"  # two rounds leave this CNN near chance
+        f'[model]\nname = "cnn"\n[data]\nsource = "{idx_folder}"\nclients = 6\n'
     )
     job = mpirun(5, script, "train", "cnn.toml", "--out", "run", cwd=tmp_path)
     assert job.returncode == 0, job.stderr
