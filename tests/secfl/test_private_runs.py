@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -32,14 +33,17 @@ def multipliers(ledger, part):
     return [release["multiplier"] for release in ledger if release["part"] == part]
 
 
-@pytest.fixture(scope="module", params=RUNS)
-def watched(request, mpirun, tmp_path_factory):
+def run_watched(mpirun, cwd, settings):
     """The run's folder, and what each rank noted."""
-    cwd = tmp_path_factory.mktemp("watched")
-    settings = (f"--set={setting}" for setting in [*RUNS[request.param], "privacy.epsilon=5"])
-    job = mpirun(4, __file__, "train", *settings, "--out", "run", cwd=cwd)
+    options = (f"--set={setting}" for setting in [*settings, "privacy.epsilon=5"])
+    job = mpirun(4, __file__, "train", *options, "--out", "run", cwd=cwd)
     assert job.returncode == 0, job.stderr
     return cwd / "run", [pickle.loads((cwd / f"notes-{r}").read_bytes()) for r in range(4)]
+
+
+@pytest.fixture(scope="module", params=RUNS)
+def watched(request, mpirun, tmp_path_factory):
+    return run_watched(mpirun, tmp_path_factory.mktemp("watched"), RUNS[request.param])
 
 
 def test_every_opened_sum_has_the_noise_in_its_members_ledgers(watched, assert_noise):
@@ -89,6 +93,21 @@ def test_a_round_is_a_step_with_momentum_on_the_opened_sum_or_the_mean_update(wa
         velocity = sum(0.8**age * mean for age, mean in enumerate(reversed(means)))
         step = -0.5 * velocity * len(members) / records
     np.testing.assert_allclose(final - notes[0]["sent"][members], step, atol=1e-6)
+
+
+def test_a_sampled_run_is_within_its_epsilon_and_only_clients_load_opacus(mpirun, tmp_path):
+    from opacus.accountants import PRVAccountant
+
+    settings = ["method=fedavg", "rounds=20", "dp_sgd.sample_rate=0.1", "data.partition=iid"]
+    folder, notes = run_watched(mpirun, tmp_path, settings)
+    assert [rank["loaded"] for rank in notes] == [set(), set(), set(), {"torch", "opacus"}]
+    steps = [release for release in ledgers(folder)[0] if release["part"] == "training"]
+    accountant = PRVAccountant()  # tighter than Rényi DP, and derived in another way
+    for release in steps:
+        accountant.step(noise_multiplier=release["multiplier"], sample_rate=release["rate"])
+    assert [release["rate"] for release in steps] == [0.1] * 20
+    assert 3.5 < accountant.get_epsilon(1e-5, eps_error=0.05) < 5
+    assert json.loads((folder / "summary.json").read_text())["accuracy"] > 0.4
 
 
 def test_the_default_run_says_what_it_protects_and_spends_its_whole_budget(
@@ -166,4 +185,5 @@ if __name__ == "__main__":
     try:
         main()
     finally:
+        notes["loaded"] = {"torch", "opacus"} & sys.modules.keys()
         Path(f"notes-{os.environ['PMI_RANK']}").write_bytes(pickle.dumps(notes))
