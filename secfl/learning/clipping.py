@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
+from torch.nn.grad import conv2d_weight
 
 from secfl.errors import ConfigError
 from secfl.tasks import Arrays
@@ -134,7 +135,7 @@ def _by_layer(
 def _kernel_gradients(layer: nn.Conv2d, images: Tensor, errors: Tensor) -> Tensor:
     """Each record's, as that of one group in a convolution that has a group for each record."""
     records, (channels, *kernel) = len(images), layer.weight.shape
-    gradients: Tensor = nn.grad.conv2d_weight(  # type: ignore[no-untyped-call]
+    gradients: Tensor = conv2d_weight(  # type: ignore[no-untyped-call]
         images.flatten(0, 1)[None],
         (records * channels, *kernel),
         errors.flatten(0, 1)[None],

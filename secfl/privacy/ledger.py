@@ -1,5 +1,6 @@
 """One client's account of its releases. Nothing leaves it under ε unless it was charged here."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -58,7 +59,9 @@ class Ledger:
 
     def charge(self, release: Release) -> None:
         """Record a release before it is made, or refuse it."""
-        cost = self.accountant(release.part).cost(release.multiplier, release.rate)
+        cost = math.inf
+        if 0 < release.multiplier < math.inf:  # Opacus would price a NaN
+            cost = self.accountant(release.part).cost(release.multiplier, release.rate)
         left = 1 - self._spent[release.part]
         if not cost <= left:
             raise BudgetError(

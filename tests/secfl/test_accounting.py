@@ -80,7 +80,7 @@ def test_a_pace_scales_a_release_against_the_later_ones():
 def test_the_ledger_refuses_an_overdraft_and_does_not_record_it(rate):
     ledger = Ledger(Privacy(), {"final": Allowance(1, 5, rate=rate)})
     multiplier = spend(ledger, "final", [1] * 4, rate)[0]
-    for too_little in (0.99 * multiplier, math.nan):
+    for too_little in (0.99 * multiplier, 0.0, math.nan):
         with pytest.raises(BudgetError, match="It was not made"):
             ledger.charge(Release("final", "training", too_little, rate))
     spend(ledger, "final", [1], rate)
