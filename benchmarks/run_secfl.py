@@ -43,6 +43,7 @@ def measure(mpc, name, run, expected, calls=1, repeats=5, with_floor=False):
         # Server 1 expands what server 0 does, less the corrections. The dealer expands both.
         more["generated"] = 2 * (2 * bytes_generated(run) - cost.dealer)
     result = result.reveal() if isinstance(result, Shared) else result
+    repeats = 1 if cost.bytes > 1e9 else repeats  # these take seconds
     ms = workloads.median_ms(run, lambda: barrier(mpc), calls, repeats)
     if mpc.party == 0:
         workloads.report(name, ms, result, expected, **more)

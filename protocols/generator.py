@@ -12,8 +12,9 @@ from secfl.protocols.ring import Array, Ring, Shape, Word, spans
 
 SEED_BYTES = 16
 
-#: No sample of `Generator.normal` is larger, since its uniform variates are at least 2^-64.
-NORMAL_LIMIT = 9.5
+#: No sample of `Generator.normal` is larger, since its uniform variates are at least 2^-128.
+#: A privacy proof pays e^ε times the mass beyond it, so 64 bits would not do for large ε.
+NORMAL_LIMIT = 13.5
 
 _TAG_BYTES = 16
 # Memory that was never written maps to one page of zeros, so it takes no room in the cache.
@@ -54,8 +55,8 @@ class Generator:
         flat = out.reshape(-1)
         for span in spans(flat.size):
             size = span.stop - span.start
-            uniform = (self.words((2, (size + 1) // 2), np.dtype(np.uint64)) + 1.0) * 2.0**-64
-            radius = np.sqrt(-2 * np.log(uniform[0]))
-            angle = 2 * np.pi * uniform[1]
+            high, low, turn = self.words((3, (size + 1) // 2), np.dtype(np.uint64))
+            uniform = (high + (low + 1.0) * 2.0**-64) * 2.0**-64
+            radius, angle = np.sqrt(-2 * np.log(uniform)), turn * (2 * np.pi * 2.0**-64)
             flat[span] = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:size]
         return out

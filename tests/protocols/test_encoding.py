@@ -5,6 +5,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from scipy import stats
 
 from secfl.protocols import FixedPoint, Generator, RangeError, reconstruct, share
+from secfl.protocols.generator import NORMAL_LIMIT
 
 AWKWARD = [-100.999, -1.99998, 0.5, 0.0, 3.0]
 
@@ -97,6 +98,11 @@ def test_a_stream_is_the_aes_counter_mode_keystream():
 
     expected = keystream(5, 0, piece) + keystream(5, 1, 1001)
     assert Generator(key).stream(5, piece + 1001).tobytes() == expected
+
+
+def test_the_largest_possible_noise_is_within_the_stated_limit(monkeypatch):
+    monkeypatch.setattr(Generator, "words", lambda self, shape, word: np.zeros(shape, word))
+    assert 13 < Generator().normal(1)[0] <= NORMAL_LIMIT
 
 
 def test_noise_is_standard_normal_and_independent():
