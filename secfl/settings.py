@@ -1,5 +1,6 @@
 """The settings that every method shares. A method's own are in its file."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -94,9 +95,17 @@ class DpSgd(Section):
 
 class Privacy(Section):
     unit: Literal["record", "client", "none"] = "record"
-    epsilon: float = Field(default=8.0, ge=0.01, le=100)
+    epsilon: float = Field(default=8.0, ge=0.01, le=50)
     delta: float = Field(default=1e-5, ge=1e-12, le=0.01)
     update_clip: float = Field(default=1.0, ge=1e-6, le=1e6)
+
+    @model_validator(mode="after")
+    def _above_the_samplers_cut(self) -> Self:
+        """Normal samples have no tail beyond 2⁻¹²⁸. A billion of them may add 1% to δ."""
+        least = 100 * (1 + math.exp(self.epsilon)) * 1e9 * 2.0**-128
+        if self.delta < least:
+            raise ValueError(f"at ε = {self.epsilon:g} the noise cannot give a δ below {least:.2g}")
+        return self
 
 
 class Config(Section):

@@ -42,8 +42,9 @@ def test_one_release_gets_the_published_gaussian_noise(epsilon, mu):
     assert 1 / ledger.multiplier("final") == pytest.approx(mu, abs=5e-4)
 
 
-@pytest.mark.parametrize("delta", [1e-5, 1e-10])
-@pytest.mark.parametrize("epsilon", EPSILONS)
+@pytest.mark.parametrize(
+    ("epsilon", "delta"), [*((e, 1e-5) for e in EPSILONS), (0.1, 1e-12), (20, 1e-12), (1, 0.01)]
+)
 def test_full_batches_at_any_pace_spend_the_reported_epsilon(gaussian_epsilon, rng, epsilon, delta):
     ledger = Ledger(Privacy(epsilon=epsilon, delta=delta), {"final": Allowance(1, 30)})
     multipliers = spend(ledger, "final", rng.uniform(0.2, 5, 30))
