@@ -8,10 +8,11 @@ import numpy as np
 from secfl.parties import message
 from secfl.parties.message import Message
 from secfl.parties.roster import SERVERS
-from secfl.protocols.aggregation import MeanPlan, mask_update
+from secfl.protocols.aggregation import mask_update
 from secfl.protocols.channel import Channel, pack
 from secfl.protocols.fixed_point import FixedPoint
 from secfl.protocols.generator import Generator, new_seed
+from secfl.protocols.mean_plan import MeanPlan
 from secfl.protocols.plain import Bound, as_array, as_interval, check_within
 
 

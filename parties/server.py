@@ -8,11 +8,12 @@ import numpy as np
 from secfl.parties import message
 from secfl.parties.message import Message
 from secfl.parties.roster import Roster
-from secfl.protocols.aggregation import Mean, MeanPlan, RunningSum, check_quorum
+from secfl.protocols.aggregation import Mean, RunningSum, check_quorum
 from secfl.protocols.channel import Bytes, Channel, Slot, unpack
 from secfl.protocols.errors import ProtocolError, RangeError
 from secfl.protocols.generator import Generator
 from secfl.protocols.layout import difference, parse
+from secfl.protocols.mean_plan import MeanPlan
 from secfl.protocols.plain import Bound, as_interval
 from secfl.protocols.session import Session
 from secfl.protocols.shared import Shared
@@ -79,9 +80,8 @@ class Server:
             if self.party == 0:
                 rows[row] = Generator(upload.arrays["seed"].tobytes()).words(shape, codec.word)
             else:
-                (rows[row],) = unpack(
-                    self._read(self._roster.host_of(client)), [Slot(shape, codec.word)]
-                )
+                masked = self._read(self._roster.host_of(client))
+                (rows[row],) = unpack(masked, [Slot(shape, codec.word)])
         return self.mpc.adopt(rows, interval, codec.fraction_bits, error=codec.unit / 2)
 
     def send(

@@ -1,6 +1,6 @@
 """The mathematics of two-server computation. Importing it loads neither torch, MPI nor numba."""
 
-from secfl.protocols.aggregation import Mean, MeanPlan
+from secfl.protocols.aggregation import Mean
 from secfl.protocols.channel import Channel
 from secfl.protocols.clustering import two_means
 from secfl.protocols.cost import Cost
@@ -16,6 +16,7 @@ from secfl.protocols.functions import (
     where,
 )
 from secfl.protocols.generator import Generator
+from secfl.protocols.mean_plan import MeanPlan
 from secfl.protocols.session import Session
 from secfl.protocols.shared import Shared
 from secfl.protocols.sharing import reconstruct, share

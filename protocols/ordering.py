@@ -110,7 +110,7 @@ def extreme(
     count, *rest = values.share.shape
     if not count:
         raise ValueError("there is no largest or smallest among no elements")
-    tracked = [values]
+    tracked, loses_to = [values], less if largest else greater
     if position:
         places = np.arange(count).reshape(count, *[1] * len(rest))
         first = as_value(party, places)
@@ -119,9 +119,7 @@ def extreme(
         paired = count - count % 2
         earlier = np.array([v.share[0:paired:2] for v in tracked])
         later = np.array([v.share[1:paired:2] for v in tracked])
-        later_wins = (less if largest else greater)(
-            party, x.holding(earlier[0]), x.holding(later[0])
-        )
+        later_wins = loses_to(party, x.holding(earlier[0]), x.holding(later[0]))
         winners = earlier + beaver.multiply(party, later_wins.share, later - earlier)
         tracked = [
             v.holding(np.concatenate([winner, v.share[paired:]]))
@@ -134,9 +132,8 @@ def extreme(
 
 def _is_negative(party: Party, x: Value) -> Value:
     if x.low >= 0 or x.high < 0:
-        return as_value(party, np.full(x.share.shape, x.high < 0))._replace(
-            low=int(x.high < 0), high=int(x.high < 0)
-        )
+        known = as_value(party, np.asarray(x.high < 0))
+        return known.holding(np.broadcast_to(known.share, x.share.shape))
     bits = 1 + max(-x.low - 1, x.high).bit_length()
     return Value(is_negative(party, x.share, bits), 0, 1, 0, 0.0)
 
