@@ -63,7 +63,7 @@ def _round(config: Config, plan: Plan, census: Census, multiplier: float) -> Ite
             f"each server adds a standard deviation of {terms.noise:.4g} to a round's sum",
         )
     else:
-        yield "Ring", "none for models: no model is shared"
+        yield "Ring", "none: models are not secret-shared"
         if multiplier:
             yield "Noise", f"each client adds about {MARGIN * multiplier:.4g} times the sensitivity"
     if plan.course or plan.uploads:

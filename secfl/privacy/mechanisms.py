@@ -57,12 +57,15 @@ def add_noise(ledger: Ledger, allowance: str, bounded: Bounded, multiplier: floa
     ledger.charge(bounded.release(allowance, multiplier))
     grid = _coarsest_grid(bounded.sensitivity, bounded.size)
     deviation = multiplier * MARGIN * bounded.sensitivity / grid
-    normal = Generator().normal
-    return {
-        name: grid
-        * (np.rint(values / np.float64(grid)) + np.rint(deviation * normal(values.shape)))
-        for name, values in bounded.values.items()
-    }
+    generator, noised = Generator(), {}
+    for name, values in bounded.values.items():
+        # In place, since with small batches these passes are much of a step.
+        units, noise = values * np.float64(1 / grid), generator.normal(values.shape)
+        noise *= deviation
+        np.rint(units, out=units)
+        units += np.rint(noise, out=noise)
+        noised[name] = np.multiply(units, grid, out=units)
+    return noised
 
 
 def sum_plan(sensitivity: float, multiplier: float, terms: list[int], size: int) -> MeanPlan:

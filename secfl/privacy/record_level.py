@@ -40,7 +40,7 @@ _CLASS_SENSITIVITY = math.hypot(1, _COUNT)
 
 @dataclass
 class Descent:
-    """Gradient descent with momentum on noised sums, which is post-processing."""
+    """Gradient descent with momentum on noised sums: post-processing, so float32 will do."""
 
     settings: DpSgd
     _velocity: Arrays = field(default_factory=dict)
@@ -49,12 +49,13 @@ class Descent:
         settings = self.settings
         # The expected batch, since the real one is secret.
         size = settings.sample_rate * records
-        self._velocity = {
-            name: settings.momentum * self._velocity.get(name, 0.0) + values / size
-            for name, values in sums.items()
-        }
-        moved = {k: weights[k] - settings.learning_rate * v for k, v in self._velocity.items()}
-        return weights | as_weights(moved)
+        moved = dict(weights)
+        for name, values in as_weights(sums).items():
+            velocity = self._velocity.setdefault(name, np.zeros(values.shape, np.float32))
+            velocity *= settings.momentum
+            velocity += values * (settings.learning_rate / size)
+            moved[name] = weights[name] - velocity
+        return moved
 
 
 def mean_plan(

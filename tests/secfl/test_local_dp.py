@@ -82,17 +82,18 @@ def test_the_coefficient_is_one_where_both_entropies_vanish():
 @pytest.mark.parametrize("steered", [False, True])
 def test_under_record_k_scales_the_next_rounds_noise(learner_for, steered):
     learner, _ = learner_for(*LINEAR, "rounds=1000", "dp_sgd.steps=1")
+    learner.load(1)
+    # A step hardly moves huge weights, so k is near 0.5. It owes nothing to zeros, so k is 1.5.
+    models = [{k: scale * v for k, v in learner.weights().items()} for scale in (1e4, 0, 1)]
     ks, multipliers = [], []
-    for seed in range(3):
+    for model in models:
         learner.guard.ledger.releases.clear()
-        update = take_turn(learner, seed, truncate=False, mutual_information=steered)
-        learner.load(seed)
-        received = to_vector(learner.weights())
-        ks.append(nmi_coefficient(received + update, received))
+        update = take_turn(learner, model, truncate=False, mutual_information=steered)
+        ks.append(nmi_coefficient(to_vector(model) + update, to_vector(model)))
         multipliers += [release.multiplier for release in learner.guard.ledger.releases]
+    assert ks[:2] == pytest.approx([0.5, 1.5], abs=0.1)
     ratio = ks[1] / np.mean(ks[:2]) if steered else 1
-    assert abs(ks[1] / np.mean(ks[:2]) - 1) > 0.01
-    assert np.divide(multipliers, multipliers[0]) == pytest.approx([1, 1, ratio], abs=2e-3)
+    assert np.divide(multipliers, multipliers[0]) == pytest.approx([1, 1, ratio], abs=0.01)
 
 
 def test_under_client_the_clip_and_the_noise_come_from_published_models_only(

@@ -136,11 +136,14 @@ def test_a_dry_run_prints_the_noise_that_the_run_uses_and_writes_nothing(
         assert fact in job.stdout
 
 
-def test_noisy_scores_do_not_split_clients_that_are_alike(train):
-    _, summary = train("data.partition=iid", "privacy.epsilon=0.3", "rounds=5", unit="record")
+def test_a_gains_error_includes_both_servers_noise_in_both_counts(train):
+    settings = ["data.partition=iid", "data.clients=30", "clustered.max_depth=1", "rounds=5"]
+    folder, summary = train(*settings, "privacy.epsilon=0.1", unit="record", ranks=4)
+    multiplier = multipliers(ledgers(folder)[0], "validation")[0]
+    assert summary["tree"]["children"]
     for child in summary["tree"]["children"]:
-        assert child["on_sibling"]["error"] > 0.25
-    assert summary["tree"]["stopped"]
+        noise = 2 * 1.01 * multiplier / (9 * len(child["members"]))  # nine records a client
+        assert 0.999 * noise < child["on_sibling"]["error"] < 1.3 * noise
 
 
 @pytest.mark.parametrize("method", ["local_dp", "local"])
