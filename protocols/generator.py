@@ -57,6 +57,9 @@ class Generator:
             size = span.stop - span.start
             high, low, turn = self.words((3, (size + 1) // 2), np.dtype(np.uint64))
             uniform = (high + (low + 1.0) * 2.0**-64) * 2.0**-64
-            radius, angle = np.sqrt(-2 * np.log(uniform)), turn * (2 * np.pi * 2.0**-64)
-            flat[span] = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:size]
+            # The half-angle formulas need one fast tangent, in place of a slow sine and cosine.
+            tangent = np.tan(turn.view(np.int64) * (np.pi * 2.0**-64))
+            square = tangent * tangent
+            radius = np.sqrt(-2 * np.log(uniform)) / (1 + square)
+            flat[span] = np.concatenate([radius * (1 - square), radius * 2 * tangent])[:size]
         return out
