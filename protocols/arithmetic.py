@@ -95,6 +95,14 @@ def mask(party: Party, x: Value) -> Value:
     return x._replace(masked=beaver.mask_once(party, x.share))
 
 
+def room_for_factor(party: Party, x: Value, peak: float) -> int:
+    """The most fraction bits that a factor of up to `peak` can have in a product with x.
+
+    One bit is left for what rounding the factor adds.
+    """
+    return party.bits - 2 - HEADROOM - x.reach.bit_length() - math.frexp(peak)[1]
+
+
 def _product(party: Party, operation: Bilinear, x: Operand, y: Operand, scale: int | None) -> Value:
     if not isinstance(y, Value):
         assert isinstance(x, Value)
@@ -174,8 +182,7 @@ def _precision(
     if c.size == 1:
         all_bits = float(c.item()).as_integer_ratio()[1].bit_length() - 1
     wanted = min(party.codec.fraction_bits + zeros, all_bits)
-    # One bit is left for what rounding the factor adds.
-    room = party.bits - 2 - HEADROOM - x.reach.bit_length() - math.frexp(gain)[1]
+    room = room_for_factor(party, x, gain)
     spare = 0 if room >= wanted else min(zeros, x.reach.bit_length())
     # With these, rounding c moves the result by an eighth of a unit. More would only cost bytes.
     ample = (terms * x.reach).bit_length() + max(0, party.codec.fraction_bits - x.scale) + 2

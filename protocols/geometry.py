@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from secfl.protocols import beaver
-from secfl.protocols.arithmetic import Axis, count_along, multiply, total
+from secfl.protocols.arithmetic import Axis, count_along, multiply, room_for_factor, total
 from secfl.protocols.errors import RangeError
 from secfl.protocols.ordering import maximum
 from secfl.protocols.party import Party
@@ -32,7 +32,7 @@ def normalise(party: Party, x: Operand, axis: Axis, min_norm: float) -> Value:
     party.codec.check_room(0, units, squares.scale, "the square of min_norm")
     floor = as_value(party, np.asarray(units)).doubled(-squares.scale)
     least = math.sqrt(units * squares.unit)
-    room = party.bits - 2 - HEADROOM - x.reach.bit_length() - math.frexp(1 / least)[1]
+    room = room_for_factor(party, x, 1 / least)
     floored = maximum(party, squares, floor)
     inverse = power(party, floored, INVERSE_SQRT, max(room, x.scale))
     result = multiply(party, x, inverse, x.scale)

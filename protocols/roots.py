@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from secfl.protocols import beaver
-from secfl.protocols.arithmetic import multiply, negate, subtract
+from secfl.protocols.arithmetic import multiply, negate, room_for_factor, subtract
 from secfl.protocols.errors import RangeError
 from secfl.protocols.ordering import less
 from secfl.protocols.party import Party
@@ -104,7 +104,7 @@ def divide(party: Party, x: Operand, y: Operand) -> Value:
     # The reciprocal gets enough bits that x magnifies its rounding to under one unit, room
     # permitting, and never fewer than the result has.
     peak = 1 / (min(abs(y.low), abs(y.high)) * y.unit)
-    room = party.bits - 2 - HEADROOM - x.reach.bit_length() - math.frexp(peak)[1]
+    room = room_for_factor(party, x, peak)
     fine = max(scale, min(room, scale + x.reach.bit_length() - x.scale))
     reach = x.reach * math.ceil(peak * 2**fine)
     party.codec.check_room(-reach, reach, x.scale + fine, "this quotient", HEADROOM)
