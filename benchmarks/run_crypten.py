@@ -8,7 +8,8 @@ import sys
 import sweep_workloads
 import torch
 import workloads
-from crypten_compat import crypten
+
+from secfl.audit.crypten.compat import crypten
 
 
 def shared(array):

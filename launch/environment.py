@@ -10,7 +10,6 @@ ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 PEERS = ROOT / ".peers"
-CRYPTEN = PEERS / "crypten"
 
 TORCH = "torch==2.13.0"
 
@@ -24,11 +23,8 @@ def install_secfl(extras=""):
 
 
 def install_crypten():
-    """CrypTen names a dependency that no longer exists, and claims top-level names such as
-    `benchmarks`. So it gets a folder of its own, which only child processes put on their path."""
-    target = ["--upgrade", "--target", str(CRYPTEN)]
-    _pip_once(CRYPTEN, "omegaconf", "", PYTHON, [*target, "omegaconf"])
-    _pip_once(CRYPTEN, "CrypTen", "", PYTHON, [*target, "--no-deps", "crypten==0.4.1"])
+    if status := subprocess.call([PYTHON, "-m", "secfl", "audit", "--install-crypten"], cwd=ROOT):
+        sys.exit(status)
 
 
 def install_apart(name, requirement):

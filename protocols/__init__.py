@@ -17,6 +17,7 @@ from secfl.protocols.functions import (
 )
 from secfl.protocols.generator import Generator
 from secfl.protocols.mean_plan import MeanPlan
+from secfl.protocols.party import Opening
 from secfl.protocols.session import Session
 from secfl.protocols.shared import Shared
 from secfl.protocols.sharing import reconstruct, share
@@ -29,6 +30,7 @@ __all__ = [
     "Generator",
     "Mean",
     "MeanPlan",
+    "Opening",
     "PeerError",
     "ProtocolError",
     "QuorumError",

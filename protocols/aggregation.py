@@ -91,9 +91,7 @@ class RunningSum:
         if plan.noise:
             _add_noise(reals, plan.noise * plan.real_lane.scale)
             _add_noise(integers[:-1], plan.noise * plan.integer_lane.scale)
-        reals, integers = (
-            to_signed(party.open_large(w), 8 * w.itemsize) for w in (reals, integers)
-        )
+        reals, integers = (to_signed(party.open(w), 8 * w.itemsize) for w in (reals, integers))
 
         weight = integers[-1].item() / (plan.integer_lane.scale * INTEGER_BOUND)
         error = plan.error(plan.real_lane, weight / self.count) if weight else math.inf

@@ -64,7 +64,7 @@ class Masked(NamedTuple):
 def mask_once(party: Party, x: Ring, mask: Mask | None = None) -> Masked:
     mask = mask or party.source.new_mask(x.shape)
     a = party.source.share_of(mask)
-    return Masked(x, mask, a, party.open_large(x - a))
+    return Masked(x, mask, a, party.open_masked_large(x, a))
 
 
 def masked_product(party: Party, operation: Bilinear, x: Masked, y: Masked, shape: Shape) -> Ring:

@@ -15,7 +15,7 @@ from secfl.protocols.errors import RangeError
 from secfl.protocols.party import Party
 from secfl.protocols.plain import as_array, extent
 from secfl.protocols.ring import Array
-from secfl.protocols.shared import Shared, apply
+from secfl.protocols.shared import Shared, apply, opened
 from secfl.protocols.truncation import HEADROOM
 from secfl.protocols.value import Value, enclose, rescale
 
@@ -57,14 +57,14 @@ def two_means(
     for passes_left in reversed(range(max(1, min(min_size, n - 2 * min_size + 1)))):
         sides = _start(gram, active, anchors, leaves_out)
         for iteration in range(iterations):
-            sides = _opened(sides) if open_labels else sides
+            sides = _opened("iteration_labels", sides) if open_labels else sides
             is_early = 2 * iteration + 1 < iterations
             sides = _nearer(gram, _members(sides, active), leaves_out & is_early)
         best = _tightest(gram, sides, active)
         if passes_left:
             members = _members(best, active)
             active = _bits((members * (members.sum(0) >= min_size)).sum(1))
-    return np.asarray(_opened(best ^ best[0]).ravel(), np.int64)
+    return np.asarray(_opened("labels", (best ^ best[0]).ravel()), np.int64)
 
 
 def _start(gram: Matrix, active: Matrix, anchors: Array, leaves_out: Array) -> Matrix:
@@ -156,8 +156,8 @@ def _unrounded(x: Matrix, y: Matrix) -> Matrix:
     return apply("multiply", multiply, x, y, scale=2 * _PRECISION)
 
 
-def _opened(x: Matrix) -> Matrix:
-    return x.reveal() if isinstance(x, Shared) else x
+def _opened(name: str, x: Matrix) -> Matrix:
+    return opened(name, x) if isinstance(x, Shared) else x
 
 
 def _within(x: Matrix, bound: float) -> Matrix:

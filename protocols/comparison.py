@@ -34,7 +34,7 @@ def is_negative(party: Party, x: Ring, bits: int) -> Ring:
     for span, material in party.source.deal(kind, words, _words_a_round(party, kind)):
         r, gates, r_planes, r_pairs, gate_products = material
         values = slice(span.start * kind.width, span.stop * kind.width)
-        c_planes = kind.planes(party.open(narrow[values].reshape(r.shape) + r))
+        c_planes = kind.planes(party.open_offset(narrow[values].reshape(r.shape), r))
         borrow = _borrow(party, _pair_up(party, c_planes, r_planes, r_pairs), gates, gate_products)
         signs[values] = from_plane(borrow ^ r_planes[0] ^ _public(party, c_planes[0])).ravel()
 
@@ -77,7 +77,7 @@ def _borrow(party: Party, runs: Ring, gates: Ring, products: Ring) -> Ring:
     while count := runs.shape[1] // 2:
         low, high = runs[:, 0 : 2 * count : 2], runs[:, 1 : 2 * count : 2]
         masks, gates = gates[:, :count], gates[:, count:]
-        opened = party.open_bits(np.concatenate([high[1:], low]) ^ masks)
+        opened = party.open_masked_bits(np.concatenate([high[1:], low]), masks)
         joined = (opened[0] & low) ^ (masks[0] & opened[1:]) ^ products[:, :count]
         joined[0] ^= high[0]
         runs, products = np.concatenate([joined, runs[:, 2 * count :]], 1), products[:, count:]

@@ -17,7 +17,7 @@ BITS_A_BLOCK = 4
 
 def bits_to_ring(party: Party, bits: Ring, t: Ring, t_in_ring: Ring) -> Ring:
     """Open bit ^ t, which is uniform. The bit is t where that is 0, and 1 - t where it is 1."""
-    opened = party.open_bits(np.packbits((bits ^ t) & 1))
+    opened = party.open_masked_bits(np.packbits(bits & 1), np.packbits(t & 1))
     out = np.empty_like(t_in_ring)
     share_of_1 = t_in_ring.dtype.type(party.index == 0)
     _flip(out, t_in_ring, np.unpackbits(opened, count=len(bits)), share_of_1)

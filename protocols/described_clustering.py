@@ -7,7 +7,7 @@ from secfl.protocols.fixed_point import quantise
 from secfl.protocols.generator import Generator
 from secfl.protocols.party import Party
 from secfl.protocols.ring import Array
-from secfl.protocols.shared import Shared, apply
+from secfl.protocols.shared import Shared, apply, opened
 from secfl.protocols.value import Value
 
 _MOST_ITERATIONS = 100
@@ -51,13 +51,13 @@ def _random_centres(rows: Matrix) -> Matrix:
 def _assign(products: Matrix, squared_lengths: Matrix) -> Array:
     if not isinstance(products, Shared):
         return _nearer(products, squared_lengths)
-    seen = products.reveal(to=0), squared_lengths.reveal(to=0)
+    seen = [opened("scalar_products", x, to=0) for x in (products, squared_lengths)]
 
     def decided_by_server_0(party: Party, _: Value) -> Value:
         labels = _nearer(*seen) if party.index == 0 else np.zeros(len(products))
         return Value(labels.astype(party.word), 0, 1, 0, 0)
 
-    return np.asarray(apply("assign", decided_by_server_0, products).reveal())
+    return np.asarray(opened("iteration_labels", apply("assign", decided_by_server_0, products)))
 
 
 def _nearer(products: Array, squared_lengths: Array) -> Array:

@@ -1,7 +1,8 @@
 """One server's end of a two-party computation: its link to the other, and what it opens."""
 
 import hashlib
-from typing import NoReturn
+from collections import Counter
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -12,10 +13,19 @@ from secfl.protocols.errors import ProtocolError
 from secfl.protocols.fixed_point import FixedPoint
 from secfl.protocols.generator import Generator, new_seed
 from secfl.protocols.memory import allocate
-from secfl.protocols.ring import Array, Ring, count_spans, spans
+from secfl.protocols.ring import Array, Ring, Shape, count_spans, spans
 
 TAG_BYTES = 8
 _OBJECTION = bytes(TAG_BYTES)
+
+
+class Opening(NamedTuple):
+    """An array that was opened with no mask on it. Its values are not kept."""
+
+    operation: str
+    shape: Shape
+    #: The one server that learnt it, or None for both.
+    to: int | None = None
 
 
 class Party:
@@ -29,13 +39,16 @@ class Party:
         self.bits, self.word = codec.ring_bits, codec.word
         #: A share of 1. Multiplied by it, a public term is added by exactly one server.
         self.one = self.word.type(index == 0)
+        #: Every way to open an array counts it here, unless it is given a mask to open it under.
+        self.openings: Counter[Opening] = Counter()
         self._peer = peer
         self._ended: ProtocolError | None = None
         self._tag = _OBJECTION
         self._details: object = ""
         self.begin("setup", f"with {codec} and block={block}")
+        half = np.frombuffer(new_seed(), np.uint8)
         #: Gives both servers the same words, which nobody else knows.
-        self.common = Generator(self.open_bits(np.frombuffer(new_seed(), np.uint8)).tobytes())
+        self.common = Generator((half ^ self._swap(half)).tobytes())
 
     def begin(self, operation: str, details: object = "", lineage: object = None) -> bytes:
         """Start a step, and return its tag. `details` describe it if the servers disagree."""
@@ -68,14 +81,19 @@ class Party:
         self.send(*arrays)
         return self.receive()
 
-    def swap(self, share: Ring) -> Ring:
-        """One round: the other server's share of this array."""
-        return unpack(self.exchange(share), [Slot(share.shape, share.dtype)])[0]
+    def open(self, share: Ring, to: int | None = None) -> Ring:
+        """Open an array in the clear, a block to a round, to both servers or to one.
 
-    def open(self, share: Ring) -> Ring:
-        """One round: both servers learn the value. It overwrites their own share."""
-        share += self.swap(share)
-        return share
+        A server that is not meant to learn it receives nothing, and gets zeros.
+        """
+        self.openings[Opening(self.meter.operation, share.shape, to)] += 1
+        return self._open_by_blocks(share, to)
+
+    def open_offset(self, x: Ring, r: Ring) -> Ring:
+        """One round: both servers learn x + r, for a mask r."""
+        share = x + r
+        share += self._swap(share)
+        return np.asarray(share)
 
     def open_masked(self, *pairs: tuple[Ring, Ring]) -> list[Ring]:
         """One round: for each pair of a value x and its mask a, both servers learn x - a."""
@@ -91,15 +109,24 @@ class Party:
             np.add(first, second, out=out)
         return opened
 
-    def open_bits(self, share: Ring) -> Ring:
-        """`open` for words shared by exclusive or."""
-        return np.asarray(share ^ self.swap(share))
+    def open_masked_bits(self, x: Ring, a: Ring) -> Ring:
+        """One round: both servers learn x ^ a, for words and a mask shared by exclusive or."""
+        share = x ^ a
+        return np.asarray(share ^ self._swap(share))
 
-    def open_large(self, share: Ring, to: int | None = None) -> Ring:
-        """Open an array of any size, a block to a round, to both servers or to one.
+    def open_masked_large(self, x: Ring, a: Ring) -> Ring:
+        """`open_masked` for one array of any size, a block to a round."""
+        return self._open_by_blocks(x - a, None)
 
-        A server that is not meant to learn it receives nothing, and gets zeros.
-        """
+    def open_cost(self, size: int) -> Cost:
+        sent = size * self.word.itemsize
+        return Cost(count_spans(size, 4 * self.block), sent, sent)
+
+    def _swap(self, share: Ring) -> Ring:
+        """One round: the other server's share of this array."""
+        return unpack(self.exchange(share), [Slot(share.shape, share.dtype)])[0]
+
+    def _open_by_blocks(self, share: Ring, to: int | None) -> Ring:
         flat = share.reshape(-1)
         out = np.empty_like(flat) if to in (None, self.index) else np.zeros_like(flat)
         for span in spans(flat.size, 4 * self.block):
@@ -108,10 +135,6 @@ class Party:
             if to in (None, self.index):
                 np.add(own, unpack(message, [Slot(own.shape, own.dtype)])[0], out=out[span])
         return out.reshape(share.shape)
-
-    def open_cost(self, size: int) -> Cost:
-        sent = size * self.word.itemsize
-        return Cost(count_spans(size, 4 * self.block), sent, sent)
 
     def _send(self, message: memoryview) -> None:
         self.meter.sent(self.index, len(message) - TAG_BYTES)

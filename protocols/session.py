@@ -12,7 +12,7 @@ from secfl.protocols.dealer import DealtSource
 from secfl.protocols.errors import InputRefused, RangeError
 from secfl.protocols.fixed_point import FixedPoint, quantise
 from secfl.protocols.memory import keep_freed_memory
-from secfl.protocols.party import Party
+from secfl.protocols.party import Opening, Party
 from secfl.protocols.plain import Bound, as_array, as_interval, check_within
 from secfl.protocols.ring import BLOCK, Array, Ring
 from secfl.protocols.shared import Shared
@@ -57,6 +57,11 @@ class Session:
     def costs(self) -> dict[str, Cost]:
         """`cost`, by operation."""
         return self._meter.costs()
+
+    @property
+    def openings(self) -> dict[Opening, int]:
+        """What has been opened in the clear so far, and how many times. It holds no values."""
+        return dict(self.core.openings)
 
     def input(self, values: Any, *, owner: int, bound: Bound, integer: bool = False) -> Shared:
         """Share an array that one server holds. The other learns its shape, in one round.

@@ -101,14 +101,7 @@ class Shared:
         """The array itself, for both servers, or for server `to` while the other gets None."""
         if to not in (None, 0, 1):
             raise ValueError(f"to must be 0, 1 or None, not {to!r}")
-        party = self._party
-        party.begin("reveal", Step((self.shape,), to if to is None else int(to)), self._tag)
-        whole_word = party.bits == 8 * party.word.itemsize  # if not, the spare bits must not leave
-        words = party.open_large(self._value.share if whole_word else self.share, to)
-        if to not in (None, party.index):
-            return None
-        numbers = to_signed(words, party.bits)
-        return np.asarray(numbers * self._value.unit if self._value.scale else numbers, self.dtype)
+        return opened("reveal", self, to if to is None else int(to))
 
     @property
     def share(self) -> Ring:
@@ -342,6 +335,18 @@ def apply(
         ndim = max(map(len, shapes))
         function(party, *(_none_of(value, ndim) for value in values), **options)
     return Shared(party, function(party, *values, **options), tag, bits)
+
+
+def opened(name: str, x: Shared, to: int | None = None) -> Any:
+    """`reveal`, under the name that the session's costs and openings list it by."""
+    party, value = x._party, x._value
+    party.begin(name, Step((x.shape,), to), x._tag)
+    whole_word = party.bits == 8 * party.word.itemsize  # if not, the spare bits must not leave
+    words = party.open(value.share if whole_word else x.share, to)
+    if to not in (None, party.index):
+        return None
+    numbers = to_signed(words, party.bits)
+    return np.asarray(numbers * value.unit if value.scale else numbers, x.dtype)
 
 
 def _none_of(x: Operand, ndim: int) -> Operand:

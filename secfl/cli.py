@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from secfl.commands.audit import audit
 from secfl.commands.predict import predict
 from secfl.commands.ranks import is_rank, local_rank
 from secfl.commands.train import train
@@ -18,6 +19,7 @@ app = typer.Typer(
 )
 app.command()(train)
 app.command()(predict)
+app.command()(audit)
 
 
 def main() -> None:

@@ -24,7 +24,8 @@ def test_the_wheel_holds_every_module_under_one_name(wheel):
     modules = {
         path.relative_to(ROOT).as_posix().removeprefix("secfl/")
         for package in ("secfl", "protocols", "parties")
-        for path in (ROOT / package).rglob("*.py")
+        for pattern in ("*.py", "*.html")
+        for path in (ROOT / package).rglob(pattern)
     }
     packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
     assert packed == {f"secfl/{name}" for name in [*modules, "py.typed"]}

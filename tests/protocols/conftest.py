@@ -27,7 +27,7 @@ def in_ring(kernels):
 
         def program(mpc):
             result = protocol(mpc.core, *(pair[mpc.party] for pair in shares))
-            return mpc.core.open_large(result)
+            return mpc.core.open(result)
 
         words = simulate(program, codec=codec, **options).astype(object)
         return (words + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)

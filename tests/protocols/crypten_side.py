@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
-from crypten_compat import crypten
+from secfl.audit.crypten.compat import crypten
 
 PRECISION = 16
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from secfl.protocols import FixedPoint, RangeError, simulate, two_means, two_means_as_described
-from secfl.protocols.shared import Shared
 
 
 def planted(rng, sizes, noise=1.0, common=0.0, d=300):
@@ -87,15 +86,17 @@ def test_zero_rows_and_identical_rows_do_no_harm(rng):
     assert set(secure(np.tile(rows[0], (6, 1)))) <= {0, 1}
 
 
-def test_only_the_final_labels_are_revealed_and_the_cost_hides_the_data(rng, monkeypatch):
-    revealed, reveal = [], Shared.reveal
-    monkeypatch.setattr(Shared, "reveal", lambda x: revealed.append(x.shape) or reveal(x))
+def test_only_the_final_labels_are_revealed_and_the_cost_hides_the_data(rng):
+    def account(rows):
+        def program(mpc):
+            two_means(mpc.input(rows, owner=0, bound=1))
+            return mpc.cost, mpc.openings
 
-    def cost(rows):
-        return simulate(lambda mpc: (two_means(mpc.input(rows, owner=0, bound=1)), mpc.cost)[1])
+        return simulate(program)
 
-    assert cost(planted(rng, (5, 5))[0]) == cost(planted(rng, (9, 1), 3)[0])
-    assert revealed == [(10, 1)] * 4
+    cost, openings = account(planted(rng, (5, 5))[0])
+    assert (cost, openings) == account(planted(rng, (9, 1), 3)[0])
+    assert openings == {("gram", (1,), None): 1, ("labels", (10,), None): 1}
 
 
 def test_the_rows_are_sent_once_however_many_iterations_there_are(rng):

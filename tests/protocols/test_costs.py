@@ -10,7 +10,7 @@ from secfl.protocols.truncation import truncate, truncate_cost
 
 # name: (protocol, its operands' shapes, its formula)
 PROTOCOLS = {
-    "open": (Party.open_large, [(9000,)], lambda p: p.open_cost(9000)),
+    "open": (Party.open, [(9000,)], lambda p: p.open_cost(9000)),
     "small product": (beaver.multiply, [(6,)] * 2, lambda p: beaver.multiply_cost(p, 6)),
     "product": (beaver.multiply, [(5000,)] * 2, lambda p: beaver.multiply_cost(p, 5000)),
     "dot": (beaver.matmul, [(1, 5000), (5000, 1)], lambda p: beaver.matmul_cost(p, 1, 5000, 1)),

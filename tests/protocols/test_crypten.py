@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from secfl.audit.crypten.install import is_installed
 from secfl.protocols import FixedPoint, share, simulate, two_means
 
 CODEC = FixedPoint(64, 16)
@@ -16,7 +17,7 @@ CODEC = FixedPoint(64, 16)
 
 @pytest.fixture(scope="module")
 def case(tmp_path_factory):
-    if not (Path(__file__).parents[2] / ".peers" / "crypten").exists():
+    if not is_installed():
         pytest.fail("CrypTen is not installed. Run the tests with `python3 launch/test.py`.")
     rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("crypten")
     groups = (np.arange(12) >= 7).astype(int)

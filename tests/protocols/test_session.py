@@ -10,6 +10,7 @@ from scipy import stats
 
 from secfl.protocols import (
     FixedPoint,
+    Opening,
     PeerError,
     ProtocolError,
     RangeError,
@@ -18,6 +19,7 @@ from secfl.protocols import (
     share,
     simulate,
     simulation,
+    two_means,
 )
 
 
@@ -200,3 +202,18 @@ simulate(lambda mpc: ((x := mpc.input([.1, .2], owner=0, bound=1)) @ x < x.norm(
 print(sorted({"torch", "mpi4py", "numba"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_a_session_counts_what_it_opens_in_the_clear_and_nothing_masked():
+    def program(mpc):
+        x = mpc.input(np.eye(4), owner=0, bound=1)
+        for _ in range(3):
+            (x.masked() @ x < x * x).sum(0).reveal(to=1)
+        two_means(x, iterations=1)
+        return mpc.openings
+
+    assert simulate(program) == {
+        Opening("reveal", (4,), to=1): 3,
+        Opening("gram", (1,)): 1,
+        Opening("labels", (4,)): 1,
+    }

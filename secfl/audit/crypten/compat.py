@@ -3,10 +3,11 @@
 import os
 import sys
 import types
-from pathlib import Path
+
+from secfl.audit.crypten.install import folder
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"  # or gloo binds the host name's address
-sys.path.append(str(Path(__file__).resolve().parents[1] / ".peers" / "crypten"))
+sys.path.append(str(folder()))
 
 # CrypTen imports these for its ONNX converter, which nothing here uses.
 for name, attribute in [

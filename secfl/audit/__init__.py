@@ -1,0 +1,1 @@
+"""Evidence that the protocols are right, and open only what they say."""

@@ -1,0 +1,1 @@
+"""The cross-check against CrypTen, which only child processes ever import."""
