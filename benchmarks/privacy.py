@@ -23,8 +23,8 @@ from training import LAUNCH, Trials, compare
 from secfl.config import load_config
 from secfl.data.partition import Holding
 from secfl.data.sources import load_source
+from secfl.learning.architectures import build_network, load_network
 from secfl.learning.learner import Learner
-from secfl.learning.models import build_model, load_model, outputs
 from secfl.privacy.mechanisms import MARGIN
 from secfl.protocols.memory import keep_freed_memory
 from secfl.run_folder import RunFolder, Summary
@@ -38,8 +38,10 @@ class OfficialTest(Trials):
     def read(self, folder: RunFolder) -> Summary:
         summary, data = folder.read_summary(), load_config(folder.config).data
         test = load_source(data.model_copy(update={"records": None}))[0][data.records :]
-        model = load_model(folder.model(summary.clusters[0]), summary.model, summary.inputs)
-        logits = outputs(model, torch.from_numpy(summary.inputs.to_inputs(test.images)))
+        model = load_network(
+            folder.model(summary.clusters[0]), summary.model.of(0), summary.model, summary.inputs
+        )
+        _, logits = model.outputs(model.tensor(summary.inputs.to_inputs(test.values)))
         accuracy = (logits.argmax(dim=1).numpy() == test.labels).mean()
         return summary.model_copy(update={"accuracy": float(accuracy)})
 
@@ -57,9 +59,9 @@ def steps(source: Path, name: str, batch: int) -> tuple[Callable[[], None], Call
     config = load_config(None, [*settings, "method=local", "dp_sgd.steps=1"])
     records, schema = load_source(config.data)
     holding = Holding(records, records[:1], records[:1])
-    learner = Learner(0, holding, schema, build_model(config.model, schema), config)
+    learner = Learner(0, holding, schema, build_network(name, config, schema), config)
 
-    model, rates = build_model(config.model, schema), config.dp_sgd
+    model, rates = build_network(name, config, schema).module, config.dp_sgd
     model, optimizer, _ = PrivacyEngine().make_private(
         module=model,
         optimizer=torch.optim.SGD(model.parameters(), rates.learning_rate, rates.momentum),

@@ -6,11 +6,13 @@ from secfl.parties.message import Message
 from secfl.parties.mpi_world import world_size
 from secfl.parties.own_transport import Links
 from secfl.parties.server import Server
+from secfl.parties.withholding import RowQuorum
 
 __all__ = [
     "Client",
     "Links",
     "Message",
+    "RowQuorum",
     "Server",
     "run_federation",
     "run_mpi",

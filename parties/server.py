@@ -8,6 +8,7 @@ import numpy as np
 from secfl.parties import message
 from secfl.parties.message import Message
 from secfl.parties.roster import Roster
+from secfl.parties.withholding import RowQuorum, withhold
 from secfl.protocols.aggregation import Mean, RunningSum, check_quorum
 from secfl.protocols.channel import Bytes, Channel, Slot, unpack
 from secfl.protocols.errors import ProtocolError, RangeError
@@ -34,7 +35,14 @@ class Server:
         self.uploaded = 0
         self._roster, self._links, self._first_ready = roster, links, first_ready
 
-    def mean(self, plan: MeanPlan, clients: Iterable[int] | None = None, *, round: int = 0) -> Mean:
+    def mean(
+        self,
+        plan: MeanPlan,
+        clients: Iterable[int] | None = None,
+        *,
+        round: int = 0,
+        rows: RowQuorum | None = None,
+    ) -> Mean:
         """The weighted mean of what the clients pass to `Client.share`, opened to both servers.
 
         Where clients may skip a mean, number the rounds: a stale upload is then an error.
@@ -63,6 +71,8 @@ class Server:
             counted.append(client)
         check_quorum(len(counted), plan)
         assert total is not None
+        if rows:
+            withhold(self.mpc, total, rows)
         self.mpc.core.begin("mean", lineage=(plan, counted))
         return total.open(self.mpc.core)._replace(clients=tuple(counted), left_out=tuple(left_out))
 

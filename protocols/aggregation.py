@@ -82,6 +82,13 @@ class RunningSum:
             total += words
         self.count += 1
 
+    def words(self, name: str) -> Ring:
+        """A view of this server's share of one named array."""
+        position = [entry.name for entry in self.layout].index(name)
+        entry = self.layout[position]
+        place = dict(places(self.layout, entry.is_real))[position]
+        return self._sums[not entry.is_real][place].reshape(entry.shape)
+
     def open(self, party: Party) -> Mean:
         """Step 3. It uses the sum up."""
         plan = self.plan

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from secfl.parties import Client, Server
+from secfl.parties import Client, RowQuorum, Server
 from secfl.protocols import Generator, MeanPlan, QuorumError, RangeError, Shared
 from secfl.tasks import Arrays, Members
 
@@ -29,7 +29,9 @@ class Aggregation(Protocol):
     def send_values(self, client: Client, values: Arrays, plan: MeanPlan, weight: float) -> None:
         """Contribute to a mean, or abstain if a value is not finite or is beyond the bound."""
 
-    def mean(self, server: Server, plan: MeanPlan, members: Members) -> Average:
+    def mean(
+        self, server: Server, plan: MeanPlan, members: Members, rows: RowQuorum | None = None
+    ) -> Average:
         """The noised, weighted mean. Raises QuorumError if too few members contributed."""
 
     def send_row(self, client: Client, row: NDArray[np.float64]) -> None:
@@ -56,8 +58,10 @@ class Secure:
         except RangeError:
             client.abstain()
 
-    def mean(self, server: Server, plan: MeanPlan, members: Members) -> Average:
-        mean = server.mean(plan, members)
+    def mean(
+        self, server: Server, plan: MeanPlan, members: Members, rows: RowQuorum | None = None
+    ) -> Average:
+        mean = server.mean(plan, members, rows=rows)
         return Average(mean.value, tuple(mean.left_out))
 
     def send_row(self, client: Client, row: NDArray[np.float64]) -> None:
@@ -87,7 +91,9 @@ class Plain:
         usable = all(-plan.bound <= x.min() and x.max() <= plan.bound for x in values.values())
         client.send({"weight": weight}, values if usable else {}, to=self.servers)
 
-    def mean(self, server: Server, plan: MeanPlan, members: Members) -> Average:
+    def mean(
+        self, server: Server, plan: MeanPlan, members: Members, rows: RowQuorum | None = None
+    ) -> Average:
         sums: dict[str, Any] = {}
         total = 0.0
         left_out = []
@@ -109,6 +115,10 @@ class Plain:
             for values in sums.values():
                 # As much as two servers add between them.
                 values += math.sqrt(2) * plan.noise * Generator().normal(values.shape)
+        if rows:
+            enough = sums[rows.holders] >= rows.fewest
+            sums = {name: (values.T * enough).T for name, values in sums.items()}
+            sums[rows.holders] = enough * total
         return Average({name: values / total for name, values in sums.items()}, tuple(left_out))
 
     def send_row(self, client: Client, row: NDArray[np.float64]) -> None:

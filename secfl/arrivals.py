@@ -9,7 +9,7 @@ import numpy as np
 from secfl.aggregation import Average
 from secfl.errors import RunError
 from secfl.parties import Server
-from secfl.settings import QUORUM
+from secfl.section import QUORUM
 from secfl.tasks import Arrays, Weights, as_weights, request
 
 

@@ -1,30 +1,40 @@
 """Reading an experiment from a TOML file and `--set`, and writing it back in full."""
 
 import difflib
-import json
 import reprlib
 import tomllib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import tomli_w
 from pydantic import TypeAdapter, ValidationError, create_model
 from pydantic_core import ErrorDetails
 
 from secfl.errors import ConfigError
 from secfl.files import read_text
-from secfl.methods import METHODS
+from secfl.methods import METHODS, find_method
 from secfl.privacy.interface import Plan
-from secfl.settings import Config, Section
+from secfl.section import Section
+from secfl.settings import Config
 
 MAX_BYTES = 16 * 1024
-_CLASSES = 10
 
-_fields: dict[str, Any] = {
-    "method": (Literal[tuple(METHODS)], Config().method),
-    **{name: (method.Settings, method.Settings()) for name, method in METHODS.items()},
-}
-_Experiment: type[Config] = create_model("Experiment", __base__=Config, **_fields)
+
+def _table(method: str) -> str:
+    return method.rpartition(".")[2]
+
+
+@cache
+def _experiment(method: str) -> type[Config]:
+    """`Config` with a table for each built-in method, and for this one."""
+    methods = METHODS | {_table(method): find_method(method)}
+    if _table(method) in Config.model_fields:
+        raise ConfigError(f"A method's module cannot be called {_table(method)}, as a setting is.")
+    tables: dict[str, Any] = {name: (m.Settings, m.Settings()) for name, m in methods.items()}
+    return create_model("Experiment", __base__=Config, **tables)
 
 
 def _keys(section: type[Section], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -35,51 +45,54 @@ def _keys(section: type[Section], prefix: str = "") -> Iterator[tuple[str, Any]]
             yield prefix + name, field.annotation
 
 
-KEYS = dict(_keys(_Experiment))
-"""Every setting's dotted key, with its type."""
+def setting_keys(method: str = Config().method) -> dict[str, Any]:
+    """Every setting's dotted key, with its type."""
+    return dict(_keys(_experiment(method)))
 
 
 def load_config(path: Path | None = None, overrides: Iterable[str] = ()) -> Config:
     """The defaults, then the file, then each KEY=VALUE."""
-    tables = _read(path) if path else {}
-    for override in overrides:
-        _apply(override, tables)
+    tables, changes = _read(path) if path else {}, [_split(override) for override in overrides]
+    method = dict(changes).get("method", tables.get("method", Config().method))
+    experiment, keys = _experiment(str(method)), setting_keys(str(method))
+    for key, text in changes:
+        _apply(key, text, tables, keys)
     try:
-        config = _Experiment.model_validate(tables)
+        config = _completed(experiment.model_validate(tables))
     except ValidationError as error:
-        raise ConfigError(_explain(error.errors()[0])) from None
+        raise ConfigError(_explain(error.errors()[0], list(keys))) from None
     _check_privacy(config)
     method_settings(config).check(config)
-    if config.privacy.unit != "none" and config.data.classes is None:
-        # The labels may not decide the model's shape, since one record could change it.
-        data = config.data.model_copy(update={"classes": _CLASSES})
-        return config.model_copy(update={"data": data})
+    if len(set(config.model.names)) > 1 and not method_plan(config).own_models:
+        raise ConfigError(
+            f"{config.method} averages weights, so its clients need one architecture."
+            " Give model.name one, or use the method distill."
+        )
     return config
+
+
+def _completed(config: Config) -> Config:
+    """With the defaults that depend on other settings."""
+    data = config.data.completed(config.privacy.unit != "none", config.method == "distill")
+    return config.model_copy(update={"data": data})
 
 
 def method_plan(config: Config) -> Plan:
     """The budget and the uploads of the method that runs."""
-    plan: Plan = METHODS[config.method].plan(config, method_settings(config))
+    plan: Plan = find_method(config.method).plan(config, method_settings(config))
     return plan
 
 
 def method_settings(config: Config) -> Section:
     """The table of the method that runs."""
-    settings: Section = getattr(config, config.method)
+    settings: Section = getattr(config, _table(config.method))
     return settings
 
 
 def to_toml(config: Config) -> str:
     """Every setting in force, as a file that repeats the experiment."""
-
-    def lines(values: dict[str, Any]) -> str:
-        # JSON's numbers, booleans and strings are also TOML's.
-        scalars = {key: value for key, value in values.items() if not isinstance(value, dict)}
-        return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in scalars.items())
-
-    top = config.model_dump(exclude=METHODS.keys() - {config.method}, exclude_none=True)
-    tables = {name: table for name, table in top.items() if isinstance(table, dict) and table}
-    return lines(top) + "".join(f"\n[{name}]\n{lines(table)}" for name, table in tables.items())
+    top = config.model_dump(exclude=METHODS.keys() - {_table(config.method)}, exclude_none=True)
+    return tomli_w.dumps({key: value for key, value in top.items() if value != {}})
 
 
 def _check_privacy(config: Config) -> None:
@@ -114,51 +127,66 @@ def _read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} nests too deeply: settings go one table deep.") from None
 
 
-def _apply(override: str, tables: dict[str, Any]) -> None:
+def _split(override: str) -> tuple[str, str]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals:
         raise ConfigError(f"--set takes KEY=VALUE, as in data.clients=12, not {override!r}.")
-    if key not in KEYS:
-        raise ConfigError(_unknown(key))
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'":
-        text = text[1:-1]
-    try:
-        value = TypeAdapter(KEYS[key]).validate_strings(text)
-    except ValidationError:
-        value = text  # refused with the rest, in the same words as a value in the file
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
+    return key, text[1:-1] if quoted else text
+
+
+def _apply(key: str, text: str, tables: dict[str, Any], keys: dict[str, Any]) -> None:
+    if key not in keys:
+        raise ConfigError(_unknown(key, list(keys)))
     section, _, name = key.rpartition(".")
     table = tables.setdefault(section, {}) if section else tables
     if isinstance(table, dict):
-        table[name] = value
+        table[name] = _value(text, TypeAdapter(keys[key]))
 
 
-def _explain(error: ErrorDetails) -> str:
+def _value(text: str, kind: TypeAdapter[Any]) -> Any:
+    """The first reading that suits the setting: as TOML, as a list with commas, or as text."""
+    readings: list[Any] = []
+    with suppress(ValueError, RecursionError):
+        readings.append(tomllib.loads(f"value = {text}")["value"])
+    if "," in text or text.startswith("["):
+        readings.append([item.strip(" \"'") for item in text.strip("[]").split(",")])
+    for reading in readings:
+        with suppress(ValidationError):
+            return kind.validate_python(reading, strict=True)
+    with suppress(ValidationError):
+        return kind.validate_strings(text)
+    return text  # refused with the rest, in the same words as a value in the file
+
+
+def _explain(error: ErrorDetails, keys: list[str]) -> str:
     key = ".".join(map(str, error["loc"]))
+    key = next((known for known in keys if key.startswith(f"{known}.")), key)  # not a union's arm
     if error["type"] == "extra_forbidden":
         table = error["input"] if isinstance(error["input"], dict) else {}
-        return _unknown(f"{key}.{next(iter(table))}" if table else key)
+        return _unknown(f"{key}.{next(iter(table))}" if table else key, keys)
     if error["type"] == "model_type":
-        example = next((known for known in KEYS if known.startswith(f"{key}.")), None)
+        example = next((known for known in keys if known.startswith(f"{key}.")), None)
         return f"{key} must be a table of settings" + (f", such as {example}." if example else ".")
     if error["type"] == "value_error":
         return f"{key}: {error['ctx']['error']}."
     return f"{key} = {reprlib.repr(error['input'])}: {error['msg'].lower()}."
 
 
-def _unknown(key: str) -> str:
+def _unknown(key: str, keys: list[str]) -> str:
     """Name an unknown key, and the known one that it was probably meant to be."""
     wanted = key.lower()[:100]
-    names = {known.rpartition(".")[2]: known for known in KEYS}
-    same = [known for known in KEYS if known.rpartition(".")[2] == wanted.rpartition(".")[2]]
-    inside = [known for known in KEYS if known.startswith(f"{wanted}.")]
+    names = {known.rpartition(".")[2]: known for known in keys}
+    same = [known for known in keys if known.rpartition(".")[2] == wanted.rpartition(".")[2]]
+    inside = [known for known in keys if known.startswith(f"{wanted}.")]
     guesses = (
         difflib.get_close_matches(wanted, same, 1, cutoff=0)
         or inside[:1]
-        or difflib.get_close_matches(wanted, KEYS, 1, cutoff=0.8)
+        or difflib.get_close_matches(wanted, keys, 1, cutoff=0.8)
         or [
             names[name]
             for name in difflib.get_close_matches(wanted.rpartition(".")[2], names, 1, 0.7)
         ]
     )
-    hint = f"Did you mean {guesses[0]}?" if guesses else f"The settings are {', '.join(KEYS)}."
+    hint = f"Did you mean {guesses[0]}?" if guesses else f"The settings are {', '.join(keys)}."
     return f"Unknown setting {key[:100]}. {hint}"

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import torch
-
 from secfl.config import method_plan
 from secfl.data.partition import load_holdings
-from secfl.federation import Census
-from secfl.learning.models import build_model
+from secfl.enrolment import Census, introduce, take_census
+from secfl.learning.architectures import build_network
+from secfl.learning.learner import Learner
 from secfl.parties.roster import FIRST_HOST
 from secfl.privacy.guarantee import guarantee_of, in_words
 from secfl.privacy.interface import Plan
@@ -25,7 +24,8 @@ def describe(config: Config, ranks: int) -> Iterator[Line]:
     plan, census, clients = method_plan(config), _census(config), config.data.clients
     guarantee = guarantee_of(config, plan)
     multipliers = _multipliers(config, plan) if guarantee else {}
-    model = f"{config.model.name} of {census.parameters:,} weights"
+    names = config.model.names
+    model = f"{', '.join(names)} of {'up to ' * (len(names) > 1)}{census.parameters:,} weights"
     yield "Method", f"{config.method}, {config.rounds} rounds, {model}"
     yield "Ranks", f"{ranks}: two servers, a dealer, and {ranks - FIRST_HOST} for {clients} clients"
     yield "Records", f"{sum(census.training):,} to train, {sum(census.validation):,} to validate"
@@ -37,13 +37,13 @@ def describe(config: Config, ranks: int) -> Iterator[Line]:
 
 def _census(config: Config) -> Census:
     holdings, schema = load_holdings(config.data, config.seed, range(config.data.clients))
-    with torch.device("meta"):
-        model = build_model(config.model, schema)
-    return Census(
-        [len(holding.train) for holding in holdings.values()],
-        [len(holding.validation) for holding in holdings.values()],
-        sum(parameter.numel() for parameter in model.parameters()),
+    on_cpu = config.model_copy(update={"device": "cpu"})
+    networks = {name: build_network(name, on_cpu, schema) for name in config.model.names}
+    learners = (
+        Learner(number, holding, schema, networks[config.model.of(number)], config)
+        for number, holding in holdings.items()
     )
+    return take_census([introduce(learner, schema) for learner in learners])
 
 
 def _round(config: Config, plan: Plan, census: Census, multiplier: float) -> Iterator[Line]:

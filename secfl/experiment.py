@@ -13,15 +13,15 @@ import numpy as np
 
 from secfl.aggregation import AGGREGATIONS
 from secfl.config import load_config, method_plan, method_settings
-from secfl.data.sources import Schema
-from secfl.federation import Census, Federation
-from secfl.methods import METHODS
+from secfl.enrolment import enrol
+from secfl.federation import Federation
+from secfl.methods import find_method
 from secfl.outcome import Cluster, Round
 from secfl.parties import Client, Server, run_federation
 from secfl.privacy.guarantee import guarantee_of
 from secfl.run_folder import RunFolder, Summary, Traffic
 from secfl.settings import Config
-from secfl.tasks import Members, Start, task
+from secfl.tasks import Arrays, Members, Start, Weights, task
 
 if TYPE_CHECKING:
     from secfl.learning.learner import Learner
@@ -55,7 +55,7 @@ def _serve(
     aggregation = AGGREGATIONS[config.aggregation]
     if server.party not in aggregation.servers:
         return None
-    census, schema = enrol(server, config.data.clients)
+    census = enrol(server, config.data.clients)
     folder = open_folder() if server.party == 0 else None
 
     def report(metrics: Round) -> None:
@@ -64,7 +64,7 @@ def _serve(
             watch(metrics)
 
     federation = Federation(server, config, census, report)
-    outcome = METHODS[config.method].run(federation, method_settings(config))
+    outcome = find_method(config.method).run(federation, method_settings(config))
     seconds = federation.seconds
     accuracy = _test(federation, outcome.clusters)
     clusters = _save_models(federation, outcome.clusters, folder)
@@ -90,23 +90,10 @@ def _serve(
                 seconds=seconds,
                 traffic=traffic,
                 model=config.model,
-                inputs=schema,
+                inputs=census.schema,
             )
         )
     return folder
-
-
-def enrol(server: Server, clients: int) -> tuple[Census, Schema]:
-    """Each client's numbers of records, and the records' schema. Both are public.
-
-    The first client's rank reads the data before the others, so a bad file is reported once.
-    """
-    server.send([0], {"enrol": True})
-    first = server.receive(0).header
-    server.send(range(1, clients), {"enrol": True})
-    headers = [first, *(server.receive(client).header for client in range(1, clients))]
-    training, validation = ([h[part] for h in headers] for part in ("training", "validation"))
-    return Census(training, validation, first["parameters"]), Schema(**first["schema"])
 
 
 def _test(federation: Federation, clusters: list[Cluster]) -> float:
@@ -125,8 +112,10 @@ def _save_models(
     saved: list[Members] = []
     for cluster in clusters:
         if isinstance(cluster.model, dict):
+            # Servers have no torch, so one member turns the weights into a file.
+            [answer] = federation.ask(partial(export, model=cluster.model), cluster.members[:1])
             if folder:
-                folder.save_model(cluster.members, cluster.model)
+                folder.save_model(cluster.members, answer["file"].tobytes())
             saved.append(cluster.members)
         else:
             # Written by the clients themselves: no server may see one client's model.
@@ -149,10 +138,15 @@ def releases_made(learner: Learner) -> list[dict[str, object]]:
 
 
 @task
+def export(learner: Learner, *, model: Weights) -> Arrays:
+    return {"file": np.frombuffer(learner.network.export(model), np.uint8)}
+
+
+@task
 def save_own_model(learner: Learner, *, folder: str) -> None:
     if not all(np.isfinite(values).all() for values in learner.own.values()):
         logging.warning("Client %d's model is not finite: its training diverged.", learner.number)
-    RunFolder(Path(folder)).save_model((learner.number,), learner.own)
+    RunFolder(Path(folder)).save_model((learner.number,), learner.network.export(learner.own))
 
 
 if __name__ == "__main__":

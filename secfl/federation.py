@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,14 +14,16 @@ from numpy.typing import NDArray
 
 from secfl.aggregation import AGGREGATIONS, Rows
 from secfl.arrivals import Arrivals
+from secfl.enrolment import Census
 from secfl.errors import RunError
 from secfl.outcome import Round
-from secfl.parties import Server
+from secfl.parties import RowQuorum, Server
 from secfl.privacy.interface import Contribution
 from secfl.privacy.units import UNITS
 from secfl.protocols import MeanPlan
+from secfl.section import MAX_RECORDS, QUORUM
 from secfl.seeds import derive_seed
-from secfl.settings import MAX_RECORDS, QUORUM, Config
+from secfl.settings import Config
 from secfl.tasks import Arrays, Members, Start, Weights, request, task
 
 if TYPE_CHECKING:
@@ -29,15 +31,6 @@ if TYPE_CHECKING:
 
 CHECKPOINTS = 10
 """The most times in a final training that its validation accuracy is measured."""
-
-
-@dataclass(frozen=True)
-class Census:
-    """What is public: each client's numbers of records, and the size of the model."""
-
-    training: list[int]
-    validation: list[int]
-    parameters: int
 
 
 class Federation:
@@ -82,6 +75,7 @@ class Federation:
         calls: Mapping[Members, partial[Contribution]],
         plans: Mapping[Members, MeanPlan],
         by_records: bool = False,
+        rows: RowQuorum | None = None,
     ) -> dict[Members, Arrays]:
         """Each cluster's secure mean of what its members' guards admit.
 
@@ -92,10 +86,28 @@ class Federation:
             request(self._server, members, call, reply="mean", allowance=allowance, **terms)
         means = {}
         for members in calls:
-            mean = self._aggregation.mean(self._server, plans[members], members)
+            mean = self._aggregation.mean(self._server, plans[members], members, rows)
             self._leave_out(members, mean.left_out)
             means[members] = mean.values
         return means
+
+    def derived_sums(
+        self,
+        name: str,
+        call: partial[Contribution],
+        members: Members,
+        bound: float = 1.0,
+        rows: RowQuorum | None = None,
+    ) -> Arrays:
+        """A multiple of the sums, with no noise. Under privacy the values must be `Derived`."""
+        plan = MeanPlan(bound, len(members), resolution=bound * 2.0**-20, quorum=QUORUM)
+        size = len(members)
+        means = self.means(name, {members: call}, {members: plan}, rows=rows)[members]
+        return {key: size * values for key, values in means.items()}
+
+    def at_first_server(self, compute: Callable[[], Arrays]) -> Arrays:
+        """Something to send to clients, which only server 0 does. Server 1 gets nothing."""
+        return {} if self._server.party else compute()
 
     def exact_sums(self, call: partial[Any], members: Members, reply: str = "mean") -> list[int]:
         """The sums of the members' counts, with no noise. A guard under privacy refuses them."""

@@ -48,7 +48,7 @@ def launch_command(clients: int, ranks: int | None) -> list[str]:
     # -P keeps a user's random.py out of the ranks, unless this secfl itself came from there.
     in_checkout = Path(__file__).parents[1] == Path.cwd()
     python = [sys.executable] if in_checkout else [sys.executable, "-P"]
-    return [*_mpiexec(), "-n", str(ranks), *python, "-m", "secfl.experiment"]
+    return [*mpiexec(), "-n", str(ranks), *python, "-m", "secfl.experiment"]
 
 
 def launch(command: list[str], folder: RunFolder, watch: Callable[[Round], None]) -> None:
@@ -97,7 +97,7 @@ def _job(command: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
                 job.wait(_GRACE_SECONDS)
 
 
-def _mpiexec() -> list[str]:
+def mpiexec() -> list[str]:
     """The launcher of the library that mpi4py loads. Another's would start N jobs of one rank."""
     import mpi4py
 

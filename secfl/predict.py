@@ -23,11 +23,10 @@ def predict_file(run: Path, client: int, file: Path) -> NDArray[np.int64]:
     images = read_images(file, summary.inputs)
 
     # Only now, so that a bad file is refused without the wait for torch.
-    import torch
+    from secfl.learning.architectures import load_network
 
-    from secfl.learning.models import load_model, outputs
-
-    model = load_model(folder.model(members), summary.model, summary.inputs)
+    model, schema = summary.model, summary.inputs
+    network = load_network(folder.model(members), model.of(client), model, schema)
     chunks = (images[start : start + _CHUNK] for start in range(0, len(images), _CHUNK))
-    inputs = (torch.from_numpy(summary.inputs.to_inputs(chunk)) for chunk in chunks)
-    return torch.cat([outputs(model, chunk).argmax(dim=1) for chunk in inputs]).numpy()
+    logits = (network.outputs(network.tensor(schema.to_inputs(chunk)))[1] for chunk in chunks)
+    return np.concatenate([chunk.argmax(dim=1).numpy() for chunk in logits])

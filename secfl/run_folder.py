@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from safetensors.numpy import save
 
 from secfl.config import to_toml
 from secfl.data.sources import Schema
@@ -19,7 +18,7 @@ from secfl.files import read_text
 from secfl.outcome import Node, Round
 from secfl.privacy.guarantee import Guarantee
 from secfl.settings import Config, Model
-from secfl.tasks import Members, Weights
+from secfl.tasks import Members
 
 _MAX_SUMMARY_BYTES = 32 * 2**20
 _ROUND = TypeAdapter(Round)
@@ -103,12 +102,12 @@ class RunFolder:
             lines = [line for line in file.read().splitlines(keepends=True) if line[-1:] == b"\n"]
         return [_ROUND.validate_json(line) for line in lines], offset + sum(map(len, lines))
 
-    def save_model(self, members: Members, weights: Weights) -> None:
+    def save_model(self, members: Members, content: bytes) -> None:
         path = self.model(members)
         with self._writing():
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("xb") as file:
-                file.write(save(weights))
+                file.write(content)
 
     def save_ledgers(self, ledgers: list[list[dict[str, object]]]) -> None:
         """One line for each client."""

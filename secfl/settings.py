@@ -1,79 +1,40 @@
 """The settings that every method shares. A method's own are in its file."""
 
 import math
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-QUORUM = 3
-"""The fewest clients in anything opened: a pair's mean tells each member the other's update."""
+from secfl.data.settings import Data
+from secfl.plugins import names_a_factory
+from secfl.section import MAX_RECORDS, Section
 
-MAX_CLASSES = 1000
-MAX_CLIENTS = 10_000
-MAX_RECORDS = 10_000_000
+MODELS = ("linear", "mlp", "cnn", "wide_cnn", "tanh_cnn", "resnet")
 
 Noise = Annotated[float, Field(ge=0, le=1)]
 """The standard deviation that each server adds to every value of an averaged model."""
 
 
-class Section(BaseModel):
-    """A table of the config: no unknown keys, no NaN, and no `true` read as 1."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
-
-    def check(self, config: "Config") -> None:
-        """Raise ConfigError if a method's settings do not suit the rest of the experiment."""
-
-    def changed(self) -> list[str]:
-        """The keys that do not have their default value."""
-        return list(self.model_dump(exclude_defaults=True))
-
-
-class Data(Section):
-    source: str = Field(default="digits", min_length=1)
-    records: int | None = Field(default=None, gt=0, le=MAX_RECORDS)
-    classes: int | None = Field(default=None, ge=2, le=MAX_CLASSES)
-    clients: int = Field(default=8, ge=QUORUM, le=MAX_CLIENTS)
-    partition: Literal["iid", "dirichlet", "shards", "rotation", "label_shift", "label_swap"] = (
-        "label_shift"
-    )
-    groups: int = Field(default=2, gt=0, le=MAX_CLIENTS)
-    alpha: float = Field(default=0.5, ge=1e-3, le=1e6)
-    shards: int = Field(default=2, gt=0, le=1000)
-    validation: float = Field(default=0.15, gt=0, lt=1)
-    test: float = Field(default=0.2, gt=0, lt=1)
+class Model(Section):
+    name: str | Annotated[list[str], Field(min_length=1)] = "mlp"
+    hidden: int = Field(default=128, gt=0, le=4096)
+    head: str | None = None
 
     @property
-    def planted(self) -> bool:
-        """Whether the partition puts client i in group i mod `groups`."""
-        return self.partition in ("rotation", "label_shift", "label_swap")
+    def names(self) -> list[str]:
+        return [self.name] if isinstance(self.name, str) else self.name
 
-    @field_validator("source")
-    @classmethod
-    def _absolute(cls, source: str) -> str:
-        if not source.isprintable():
-            raise ValueError("the path holds a control character")
-        # The saved config must mean the same from any folder.
-        if source == "digits":
-            return source
-        try:
-            return str(Path(source).expanduser().absolute())
-        except RuntimeError:
-            raise ValueError(f"{source} names no user's home folder") from None
+    def of(self, client: int) -> str:
+        return self.names[client % len(self.names)]
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.validation + self.test >= 1:
-            raise ValueError("validation and test leave no records for training")
-        if self.planted and self.groups > self.clients:
-            raise ValueError(f"{self.clients} clients cannot fill {self.groups} groups")
+    def _known(self) -> Self:
+        for name in self.names:
+            if name not in MODELS and not names_a_factory(name):
+                raise ValueError(
+                    f"name {name[:100]!r} is not one of {', '.join(MODELS)}, or module:factory"
+                )
         return self
-
-
-class Model(Section):
-    name: Literal["linear", "mlp", "cnn", "tanh_cnn"] = "mlp"
-    hidden: int = Field(default=128, gt=0, le=4096)
 
 
 class Training(Section):
@@ -115,6 +76,7 @@ class Config(Section):
     rounds: int = Field(default=60, gt=0, le=100_000)
     seed: int = Field(default=0, ge=0, lt=2**63)
     aggregation: Literal["secure", "plain"] = "secure"
+    device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:(0|[1-9]\d?))?)$")
     timeout: float = Field(default=600.0, gt=0, le=7 * 24 * 3600)
     data: Data = Data()
     model: Model = Model()

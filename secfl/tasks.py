@@ -47,6 +47,7 @@ def request(server: Server, members: Members, call: partial[Any], **terms: objec
     arrays: Arrays = {}
     for name, value in call.keywords.items():
         if isinstance(value, dict):
+            arguments[name] = {}
             arrays |= {f"{name}/{key}": array for key, array in value.items()}
         else:
             arguments[name] = value
@@ -56,10 +57,10 @@ def request(server: Server, members: Members, call: partial[Any], **terms: objec
 
 def unpack(header: dict[str, Any], arrays: Arrays) -> partial[Any]:
     """The call that `request` was given."""
-    arguments = dict(header["arguments"])
+    arguments = header["arguments"]
     for path, array in arrays.items():
         name, key = path.split("/", 1)
-        arguments.setdefault(name, {})[key] = array
+        arguments[name][key] = array
     return partial(_TASKS[header["task"]], **arguments)
 
 

@@ -1,7 +1,6 @@
 """A client rank: load its clients' records, then run the servers' tasks until told to stop."""
 
 import logging
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,9 @@ import torch
 
 from secfl.aggregation import AGGREGATIONS, Aggregation
 from secfl.data.partition import load_holdings
+from secfl.enrolment import introduce
+from secfl.learning.architectures import build_network
 from secfl.learning.learner import Learner
-from secfl.learning.models import build_model
 from secfl.parties import Client
 from secfl.protocols import MeanPlan
 from secfl.settings import Config
@@ -22,15 +22,16 @@ def work(client: Client, config: Config) -> None:
     aggregation = AGGREGATIONS[config.aggregation]
     client.receive()  # our turn to read the data: see `secfl.experiment.enrol`
     holdings, schema = load_holdings(config.data, config.seed, client.numbers)
-    model = build_model(config.model, schema)
-    learners = {
-        number: Learner(number, holdings.pop(number), schema, model, config)
-        for number in client.numbers
+    networks = {
+        name: build_network(name, config, schema, client.numbers[0])
+        for name in sorted({config.model.of(number) for number in client.numbers})
     }
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    for learner in learners.values():
-        public = {"parameters": parameters, "schema": asdict(schema), **learner.counts}
-        client[learner.number].send(public, to=aggregation.servers)
+    learners = {
+        n: Learner(n, holdings.pop(n), schema, networks[config.model.of(n)], config)
+        for n in client.numbers
+    }
+    for number, learner in learners.items():
+        client[number].send(introduce(learner, schema), to=aggregation.servers)
 
     while "stop" not in (message := client.receive()).header:
         if "enrol" in message.header:  # the first rank is called again if it hosts other clients

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.data.images import read_images
+from secfl.data.settings import Data
 from secfl.data.sources import Records, Schema, load_source
 from secfl.errors import DataError
 from secfl.seeds import derive_seed
-from secfl.settings import Data
 
 MIN_RECORDS = 3
 """One each for training, validation and testing."""
@@ -33,6 +35,8 @@ def load_holdings(
 ) -> tuple[dict[int, Holding], Schema]:
     """The holdings of `clients`. The whole partition is checked, whoever is asked for."""
     records, schema = load_source(data)
+    if isinstance(data.public, int):
+        records = _set_aside(records, data.public, seed)[1]
     _check_groups(data, schema)
     rng = np.random.default_rng(derive_seed(seed, "partition"))
     parts = _deal(records.labels, data, rng)
@@ -51,6 +55,21 @@ def load_holdings(
         for client in clients
     }
     return holdings, schema
+
+
+def load_public(data: Data, seed: int, schema: Schema) -> NDArray[np.float32]:
+    """The servers' records, as a model's inputs. No client holds one of them."""
+    if isinstance(data.public, str):
+        return schema.to_inputs(read_images(Path(data.public), schema))
+    return schema.to_inputs(_set_aside(load_source(data)[0], data.public or 0, seed)[0].values)
+
+
+def _set_aside(records: Records, count: int, seed: int) -> tuple[Records, Records]:
+    """`count` records at random, and the rest."""
+    if count >= len(records):
+        raise DataError(f"data.public is {count:,}, but there are {len(records):,} records in all.")
+    order = np.random.default_rng(derive_seed(seed, "public")).permutation(len(records))
+    return records[order[:count]], records[np.sort(order[count:])]
 
 
 def _deal(labels: NDArray[np.int64], data: Data, rng: np.random.Generator) -> list[Index]:
@@ -96,7 +115,7 @@ def _by_class(order: Index, labels: NDArray[np.int64]) -> Index:
 
 def _plant(records: Records, data: Data, schema: Schema, group: int) -> Records:
     """The records as `group` sees them."""
-    images, labels = records.images, records.labels
+    images, labels = records.values, records.labels
     if data.partition == "rotation":
         images = np.rot90(images, _quarter_turns(group, data.groups), axes=(1, 2))
     elif data.partition == "label_shift":

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secfl.data.idx import read_idx
+from secfl.data.settings import MAX_CLASSES, Data
 from secfl.errors import DataError
-from secfl.settings import MAX_CLASSES, Data
 
 _IMAGES = re.compile(r"(.*)images([-.])idx3-ubyte(\.gz)?")
 
@@ -26,22 +26,27 @@ class Schema:
     """The largest value that a pixel can take; the smallest is 0."""
     classes: int
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one record, as a model takes it."""
+        return 1, self.height, self.width
+
     def to_inputs(self, pixels: NDArray[Any]) -> NDArray[np.float32]:
         """Raw pixels as a model's inputs: n × 1 × height × width, from 0 to 1."""
         scaled: NDArray[np.float32] = np.divide(pixels, self.white, dtype=np.float32, order="C")
-        return scaled.reshape(-1, 1, self.height, self.width)
+        return scaled.reshape(-1, *self.shape)
 
 
 @dataclass(frozen=True)
 class Records:
-    images: NDArray[np.uint8]
+    values: NDArray[Any]
     labels: NDArray[np.int64]
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: slice | NDArray[np.intp]) -> "Records":
-        return Records(self.images[index], self.labels[index])
+        return Records(self.values[index], self.labels[index])
 
 
 def load_source(data: Data) -> tuple[Records, Schema]:
@@ -65,7 +70,7 @@ def load_source(data: Data) -> tuple[Records, Schema]:
         raise DataError(
             f"The labels in {data.source} must count from 0, with 2 to {MAX_CLASSES} classes."
         )
-    _, height, width = records.images.shape
+    _, height, width = records.values.shape
     return records, Schema(height, width, white, classes)
 
 

@@ -4,30 +4,16 @@ Stacks of standard layers take one backward pass, and never form a dense layer's
 gradients (Goodfellow, arXiv 1510.01799). Any other model goes through `torch.func`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn.grad import conv2d_weight
 
-from secfl.errors import ConfigError
+from secfl.learning.network import Batch, Loss, forward
 from secfl.tasks import Arrays
-
-
-class Batch(NamedTuple):
-    """Records on their way through a model."""
-
-    inputs: Tensor
-    embeddings: Tensor
-    logits: Tensor
-    labels: Tensor
-
-
-Loss = Callable[[Batch], Tensor]
-"""One value for each record, which must depend on no other record."""
 
 _CHUNK = 256
 _HELD = 1 << 22
@@ -40,24 +26,23 @@ _ROW_WISE = (nn.ReLU, nn.Tanh, nn.MaxPool2d)
 
 
 def clipped_sum(
-    model: nn.Sequential, loss: Loss, inputs: Tensor, labels: Tensor, clip: float
+    model: nn.Module, head: nn.Module, loss: Loss, inputs: Tensor, labels: Tensor, clip: float
 ) -> Arrays:
     """Σ clip(∇loss, `clip`) over the records, in float64. One that is not finite counts as zero."""
-    refuse_mixing(model)
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    if _is_standard(model):
-        chunk_sum = _by_layer
+    if type(model) is nn.Sequential and model[-1] is head and _is_standard(model, inputs.ndim == 2):
+        chunk_sum = partial(_by_layer, model, loss)
         held = sum(layer.weight.numel() for layer in model if isinstance(layer, nn.Conv2d))
     else:
-        chunk_sum = _by_record
+        chunk_sum = partial(_by_record, _Losses(model, head, loss))
         held = sum(parameter.numel() for parameter in trained.values())
     size = max(1, min(_CHUNK, _HELD // max(held, 1)))
-    total = {name: torch.zeros(p.shape, dtype=torch.float64) for name, p in trained.items()}
+    total = {name: p.new_zeros(p.shape, dtype=torch.float64) for name, p in trained.items()}
     for start in range(0, len(labels), size):
         chunk = slice(start, start + size)
-        for name, values in chunk_sum(model, loss, inputs[chunk], labels[chunk], clip):
+        for name, values in chunk_sum(inputs[chunk], labels[chunk], clip):
             total[name] += values
-    return {name: values.numpy() for name, values in total.items()}
+    return {name: values.cpu().numpy() for name, values in total.items()}
 
 
 def clip_rows(rows: Tensor, clip: float) -> Tensor:
@@ -65,20 +50,9 @@ def clip_rows(rows: Tensor, clip: float) -> Tensor:
     return _scaled(rows, _factors(_squares(rows), clip))
 
 
-def refuse_mixing(model: nn.Module) -> None:
-    for name, layer in model.named_modules():
-        mixes = isinstance(layer, nn.modules.batchnorm._BatchNorm)
-        if mixes or getattr(layer, "track_running_stats", False):
-            raise ConfigError(
-                f"Layer {name} is a {type(layer).__name__}, whose statistics mix records, so no"
-                " record's part can be bounded. Use GroupNorm."
-            )
-
-
-def _is_standard(model: nn.Sequential) -> bool:
+def _is_standard(model: nn.Sequential, flat: bool) -> bool:
     """Whether `_by_layer` is right: known layers, no hooks, and no weight frozen or used twice."""
     parameters = [parameter for layer in model for parameter in layer.parameters()]
-    flat = False
     for layer in model:
         if type(layer) is nn.Flatten:
             known = flat = (layer.start_dim, layer.end_dim) == (1, -1)
@@ -92,7 +66,8 @@ def _is_standard(model: nn.Sequential) -> bool:
         if not known or layer._forward_hooks or layer._forward_pre_hooks:
             return False
     distinct = len(set(map(id, parameters))) == len(parameters)
-    return distinct and all(parameter.requires_grad for parameter in parameters)
+    hooked = model._forward_hooks or model._forward_pre_hooks
+    return distinct and not hooked and all(parameter.requires_grad for parameter in parameters)
 
 
 def _by_layer(
@@ -150,27 +125,18 @@ def _kernel_gradients(layer: nn.Conv2d, images: Tensor, errors: Tensor) -> Tenso
 class _Losses(nn.Module):
     """A model with its loss, as one module whose parameters `functional_call` can replace."""
 
-    def __init__(self, model: nn.Sequential, loss: Loss) -> None:
+    def __init__(self, model: nn.Module, head: nn.Module, loss: Loss) -> None:
         super().__init__()
-        self.model, self._loss = model, loss
+        self.model, self._loss, self._forward = model, loss, partial(forward, model, head)
 
     def forward(self, inputs: Tensor, labels: Tensor) -> Tensor:
-        return self._loss(forward(self.model, inputs, labels)).sum()
-
-
-def forward(model: nn.Sequential, inputs: Tensor, labels: Tensor) -> Batch:
-    *body, head = model
-    embeddings = inputs
-    for layer in body:
-        embeddings = layer(embeddings)
-    return Batch(inputs, embeddings, head(embeddings), labels)
+        return self._loss(self._forward(inputs, labels)).sum()
 
 
 def _by_record(
-    model: nn.Sequential, loss: Loss, inputs: Tensor, labels: Tensor, clip: float
+    losses: _Losses, inputs: Tensor, labels: Tensor, clip: float
 ) -> Iterator[tuple[str, Tensor]]:
     """Each record goes through the model as a batch of its own."""
-    losses = _Losses(model, loss)
     trained = {name: p.detach() for name, p in losses.named_parameters() if p.requires_grad}
     each = vmap(grad(partial(functional_call, losses)), (None, 0), randomness="different")
     gradients = each(trained, (inputs[:, None], labels[:, None]))

@@ -1,6 +1,7 @@
 """What one client can do with its own records."""
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
@@ -10,126 +11,154 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from secfl.config import method_plan
+from secfl.config import method_plan, method_settings
 from secfl.data.partition import Holding
 from secfl.data.sources import Records, Schema
-from secfl.learning.clipping import Batch, Loss, clip_rows, clipped_sum, forward
-from secfl.learning.models import initialise, outputs
+from secfl.learning.clipping import clip_rows, clipped_sum
+from secfl.learning.network import Batch, Loss, Network
+from secfl.learning.rules import SGD, Rule
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.units import UNITS
 from secfl.seeds import derive_seed
-from secfl.settings import Config
+from secfl.settings import Config, Training
 from secfl.tasks import Arrays, Start, Weights
+
+Part = Literal["training", "validation", "test"]
 
 
 class Learner:
-    """One client. The clients on a rank share `model`, so every task begins with `load`."""
+    """One client. The clients on a rank share a `network`, so every task begins with `load`."""
 
     def __init__(
-        self,
-        number: int,
-        holding: Holding,
-        schema: Schema,
-        model: nn.Sequential,
-        config: Config,
+        self, number: int, holding: Holding, schema: Schema, network: Network, config: Config
     ) -> None:
         def tensors(records: Records) -> tuple[Tensor, Tensor]:
-            return torch.from_numpy(schema.to_inputs(records.images)), torch.tensor(records.labels)
+            inputs = network.tensor(schema.to_inputs(records.values))
+            return inputs, torch.tensor(records.labels, device=inputs.device)
 
-        self.number, self.config = number, config
-        self.inputs, self.labels = tensors(holding.train)
-        self.counts = {"training": len(holding.train), "validation": len(holding.validation)}
+        self.number, self.config, self.network = number, config, network
+        self.settings: Any = method_settings(config)
+        """The method's table."""
+        self.parts: dict[Part, tuple[Tensor, Tensor]] = {
+            "training": tensors(holding.train),
+            "validation": tensors(holding.validation),
+            "test": tensors(holding.test),
+        }
+        self.inputs, self.labels = self.parts["training"]
         ledger = Ledger(config.privacy, method_plan(config).budget)
         self.guard = UNITS[config.privacy.unit].guard(config, ledger)
         """Whatever is computed from the records to leave the client goes through it."""
-        self.notes: dict[str, Any] = {}
+        self.notes: Arrays = {}
         """What a method remembers from round to round."""
         self.own: Weights = {}
         """A model that stays with this client, in methods that leave it one."""
-        self._held_out = {"validation": tensors(holding.validation), "test": tensors(holding.test)}
         self._classes = schema.classes
-        self._training = config.training
-        self._model, self._body, self._head = model, model[:-1], model[-1]
-        self._state = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
 
     def load(self, start: Start | None) -> None:
         """Take these weights, fresh ones from this seed, or with None those kept by `keep`."""
-        start = self.own if start is None else start
-        if isinstance(start, int):
-            initialise(self._model, start)
-        else:
-            for name, values in self._state.items():
-                np.copyto(values, start[name])
+        self.network.load(self.own if start is None else start)
 
     def weights(self) -> Weights:
         """The model's weights, as views that the next `load` or `fit` overwrites."""
-        return dict(self._state)
+        return self.network.weights()
 
     def keep(self) -> None:
         """Make the current weights this client's own."""
-        self.own = {name: values.copy() for name, values in self._state.items()}
+        self.own = {name: values.copy() for name, values in self.weights().items()}
 
     def last_layer(self) -> NDArray[np.float64]:
         """A flat copy of the classifying layer's weights and biases."""
-        flat = torch.cat([parameter.detach().flatten() for parameter in self._head.parameters()])
-        return flat.double().numpy()
+        return _array(torch.cat([p.flatten() for p in self.network.head.parameters()]))
 
     def frozen(self) -> nn.Module:
         """A copy of the model as it is now, through which no gradient flows."""
-        return copy.deepcopy(self._model).requires_grad_(False)
+        return copy.deepcopy(self.network.module).requires_grad_(False).eval()
 
-    def fit(self, seed: int, penalty: Loss | None = None) -> None:
-        """One round's epochs of SGD, in an order that depends on `seed` and the client alone."""
-        generator = torch.Generator().manual_seed(derive_seed(seed, self.number))
-        parameters = list(self._model.parameters())
-        for _ in range(self._training.epochs):
-            order = torch.randperm(len(self.labels), generator=generator)
+    def outputs(self, inputs: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The embeddings and the logits of inputs that are not the client's."""
+        embeddings, logits = self.network.outputs(self.network.tensor(inputs))
+        return _array(embeddings), _array(logits)
+
+    def fit(self, seed: int, penalty: Loss | None = None, rule: Rule = SGD) -> None:
+        """One round's epochs on the training records, with no protection: see `Guard.fit`."""
+        loss = partial(_losses, penalty=penalty)
+        self.descend(self.inputs, self.labels, loss, seed, self.config.training, rule)
+
+    def descend(
+        self,
+        inputs: Tensor,
+        labels: Tensor,
+        loss: Loss,
+        seed: int,
+        settings: Training,
+        rule: Rule = SGD,
+    ) -> None:
+        """Minibatch descent, in an order that depends on `seed` and the client alone."""
+        network, seed = self.network, derive_seed(seed, self.number)
+        generator, parameters = torch.Generator().manual_seed(seed), list(network.trained.values())
+        network.train(derive_seed(seed, "dropout"))
+
+        def gradient(inputs: Tensor, labels: Tensor) -> list[Tensor]:
+            mean = loss(network(inputs, labels)).mean()
+            return list(torch.autograd.grad(mean, parameters, materialize_grads=True))
+
+        for _ in range(settings.epochs):
+            order = torch.randperm(len(labels), generator=generator).to(inputs.device)
             # Batches of nearly equal size: a last batch of one record would be a wild step.
-            for chosen in order.tensor_split(-(-len(order) // self._training.batch_size)):
-                batch = forward(self._model, self.inputs[chosen], self.labels[chosen])
-                gradients = torch.autograd.grad(_losses(batch, penalty).mean(), parameters)
+            for chosen in order.tensor_split(-(-len(order) // settings.batch_size)):
+                steps = rule.direction(network, partial(gradient, inputs[chosen], labels[chosen]))
                 # By hand, because the first use of torch.optim costs each rank a second.
                 with torch.no_grad():
-                    for parameter, gradient in zip(parameters, gradients, strict=True):
-                        parameter.sub_(gradient, alpha=self._training.learning_rate)
+                    for parameter, step in zip(parameters, steps, strict=True):
+                        parameter.sub_(step, alpha=settings.learning_rate)
+
+    def direction(self, rule: Rule, gradient: Callable[[], Arrays]) -> Arrays:
+        """`rule` applied to gradients that are arrays."""
+        network = self.network
+        steps = rule.direction(network, lambda: [*map(network.tensor, gradient().values())])
+        return {
+            name: s.cpu().float().numpy() for name, s in zip(network.trained, steps, strict=True)
+        }
 
     def clipped_gradients(
-        self, clip: float, penalty: Loss | None, sample: NDArray[np.intp] | None
+        self, clip: float, penalty: Loss | None, sample: NDArray[np.intp] | None, seed: int = 0
     ) -> Arrays:
         """The sum of the clipped gradients of these training records, or of all."""
-        chosen = slice(None) if sample is None else torch.from_numpy(sample)
-        loss = partial(_losses, penalty=penalty)
-        return clipped_sum(self._model, loss, self.inputs[chosen], self.labels[chosen], clip)
+        network, chosen = self.network, slice(None) if sample is None else torch.from_numpy(sample)
+        network.train(derive_seed(seed, self.number))
+        loss, inputs, labels = partial(_losses, penalty=penalty), self.inputs, self.labels
+        return clipped_sum(network.module, network.head, loss, inputs[chosen], labels[chosen], clip)
 
     def clipped_last_layer_gradients(self, clip: float) -> Arrays:
         """The same for the cross-entropy, with the last layer's part clipped by itself."""
-        head, embeddings = nn.Sequential(nn.Flatten(), self._head), outputs(self._body, self.inputs)
-        return clipped_sum(head, _losses, embeddings, self.labels, clip)
+        head, (embeddings, _) = self.network.head, self.network.outputs(self.inputs)
+        return clipped_sum(nn.Sequential(head), head, _losses, embeddings, self.labels, clip)
 
     def class_sums(self, clip: float | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
         """For each class, the sum of its training records' embeddings, and their number."""
-        embeddings = outputs(self._body, self.inputs)
+        embeddings = self.network.outputs(self.inputs)[0].double()
         if clip:
-            embeddings = clip_rows(embeddings.double(), clip)
+            embeddings = clip_rows(embeddings, clip)
         sums = embeddings.new_zeros(self._classes, embeddings.shape[1])
-        counts = self.labels.bincount(minlength=self._classes).to(sums.dtype)
-        return sums.index_add_(0, self.labels, embeddings).numpy(), counts.numpy()
+        counts = self.labels.bincount(minlength=self._classes)
+        return _array(sums.index_add_(0, self.labels, embeddings)), _array(counts)
 
-    def class_means(self) -> NDArray[Any]:
-        """The mean embedding of each class's training records; zeros for a class not held."""
+    def class_means(self) -> Arrays:
+        """The mean embedding of each class's training records, and which classes are held."""
         sums, counts = self.class_sums()
-        means: NDArray[Any] = sums / np.maximum(counts, 1)[:, None]
-        return means
+        return {"means": sums / np.maximum(counts, 1)[:, None], "held": counts > 0}
 
-    def correct(
-        self, model: Start | None, part: Literal["validation", "test"]
-    ) -> NDArray[np.bool_]:
+    def correct(self, model: Start | None, part: Part) -> NDArray[np.bool_]:
         """Load `model`, and say which of these records it classifies correctly."""
         self.load(model)
-        inputs, labels = self._held_out[part]
-        return (outputs(self._model, inputs).argmax(dim=1) == labels).numpy()
+        inputs, labels = self.parts[part]
+        return (self.network.outputs(inputs)[1].argmax(dim=1) == labels).cpu().numpy()
 
 
 def _losses(batch: Batch, penalty: Loss | None = None) -> Tensor:
     losses = cross_entropy(batch.logits, batch.labels, reduction="none")
     return losses + penalty(batch) if penalty else losses
+
+
+def _array(values: Tensor) -> NDArray[np.float64]:
+    return values.detach().cpu().double().numpy()

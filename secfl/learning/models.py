@@ -1,71 +1,93 @@
-"""The models. Each is a plain `nn.Sequential` whose last module is the classifying layer."""
+"""The built-in models. Each is a plain `nn.Sequential` whose last module classifies."""
 
-from pathlib import Path
+import math
+from collections.abc import Callable
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from secfl.data.sources import Schema
-from secfl.errors import DataError, RunError
-from secfl.settings import Model
+from secfl.errors import DataError
 
-_CHUNK = 1024
-"""Records in one forward pass outside training, so that memory does not grow with the data."""
+Shape = tuple[int, ...]
+"""Of one record: channels, height and width for an image."""
 
 
-def build_model(model: Model, schema: Schema) -> nn.Sequential:
-    pixels = schema.height * schema.width
-    if model.name == "linear":
-        return nn.Sequential(nn.Flatten(), nn.Linear(pixels, schema.classes))
+class Residual(nn.Module):
+    """A basic block (He et al., CVPR 2016) with GroupNorm, which does not mix records."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
+        super().__init__()
+        first, second = _normed(inputs, outputs, stride), _normed(outputs, outputs)
+        self.body = nn.Sequential(*first, nn.ReLU(), *second)
+        same = (inputs, stride) == (outputs, 1)
+        self.shortcut = nn.Identity() if same else nn.Conv2d(inputs, outputs, 1, stride)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.relu(self.body(images) + self.shortcut(images))
+
+
+def _normed(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False), nn.GroupNorm(4, outputs)]
+
+
+def _cnn(channels: int) -> list[nn.Module]:
+    layers = nn.Conv2d(channels, 16, 5, padding=2), nn.Conv2d(16, 32, 5, padding=2)
+    return [module for layer in layers for module in (layer, nn.ReLU(), nn.MaxPool2d(2))]
+
+
+def _wide_cnn(channels: int) -> list[nn.Module]:
+    """PFLlib's, with a hidden layer of 512."""
+    layers = nn.Conv2d(channels, 32, 5), nn.Conv2d(32, 64, 5)
+    return [module for layer in layers for module in (layer, nn.ReLU(), nn.MaxPool2d(2))]
+
+
+def _tanh_cnn(channels: int) -> list[nn.Module]:
+    """Tramèr and Boneh's, made for DP-SGD."""
+    layers = nn.Conv2d(channels, 16, 8, stride=2, padding=2), nn.Conv2d(16, 32, 4, stride=2)
+    return [module for layer in layers for module in (layer, nn.Tanh(), nn.MaxPool2d(2, stride=1))]
+
+
+def _resnet(channels: int) -> list[nn.Module]:
+    stem = *_normed(channels, 16), nn.ReLU(), nn.MaxPool2d(2)
+    return [*stem, Residual(16, 16), Residual(16, 32, stride=2), nn.AvgPool2d(2, ceil_mode=True)]
+
+
+# The layers before the dense ones, the smallest side, and the channels and side that come out.
+_CONVOLUTIONAL: dict[str, tuple[Callable[[int], list[nn.Module]], int, int, Callable[[int], int]]]
+_CONVOLUTIONAL = {
+    "cnn": (_cnn, 4, 32, lambda side: side // 4),
+    "wide_cnn": (_wide_cnn, 16, 64, lambda side: side // 4 - 3),
+    "tanh_cnn": (_tanh_cnn, 16, 32, lambda side: side // 4 - 3),
+    "resnet": (_resnet, 4, 32, lambda side: -(-(side // 2) // 4)),
+}
+
+
+def build_model(name: str, shape: Shape, classes: int, hidden: int) -> nn.Sequential:
+    if name == "linear":
+        return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), classes))
     convolutions: list[nn.Module] = []
-    features = pixels
-    activation = nn.Tanh if model.name == "tanh_cnn" else nn.ReLU
-    if model.name == "cnn":
-        _check_size(schema, 4)
-        for channels in ((1, 16), (16, 32)):
-            convolutions += [nn.Conv2d(*channels, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)]
-        features = 32 * (schema.height // 4) * (schema.width // 4)
-    elif model.name == "tanh_cnn":  # Tramèr and Boneh's, made for DP-SGD
-        _check_size(schema, 16)
-        for layer in (nn.Conv2d(1, 16, 8, stride=2, padding=2), nn.Conv2d(16, 32, 4, stride=2)):
-            convolutions += [layer, nn.Tanh(), nn.MaxPool2d(2, stride=1)]
-        features = 32 * (schema.height // 4 - 3) * (schema.width // 4 - 3)
+    if name != "mlp":
+        layers, smallest, channels, shrink = _CONVOLUTIONAL[name]
+        if len(shape) != 3 or min(shape[1:]) < smallest:
+            raise DataError(
+                f"The model {name} needs images of at least {smallest} × {smallest} pixels."
+                " Use mlp."
+            )
+        convolutions, shape = layers(shape[0]), (channels, *map(shrink, shape[1:]))
     return nn.Sequential(
         *convolutions,
         nn.Flatten(),
-        nn.Linear(features, model.hidden),
-        activation(),
-        nn.Linear(model.hidden, schema.classes),
+        nn.Linear(math.prod(shape), hidden),
+        nn.Tanh() if name == "tanh_cnn" else nn.ReLU(),
+        nn.Linear(hidden, classes),
     )
-
-
-def _check_size(schema: Schema, side: int) -> None:
-    if min(schema.height, schema.width) < side:
-        raise DataError(f"The CNN needs images of at least {side} × {side} pixels. Use the MLP.")
-
-
-def load_model(path: Path, settings: Model, schema: Schema) -> nn.Sequential:
-    with torch.device("meta"):  # the file sets the memory used, not sizes that a summary claims
-        model = build_model(settings, schema)
-    try:
-        weights = {name: values.float() for name, values in load_file(path).items()}
-        model.load_state_dict(weights, assign=True)
-    except (OSError, SafetensorError) as error:
-        raise RunError(f"Cannot read the model {path}: {error}.") from None
-    except RuntimeError:
-        raise RunError(f"{path} does not hold this run's {settings.name} model.") from None
-    if not all(values.isfinite().all() for values in weights.values()):
-        raise RunError(f"{path} holds weights that are not finite: its training diverged.")
-    return model
 
 
 def initialise(model: nn.Sequential, seed: int) -> None:
     """Fresh weights (He et al., ICCV 2015) that depend on `seed` alone."""
     generator = torch.Generator().manual_seed(seed)
     saturates = any(isinstance(layer, nn.Tanh) for layer in model)
-    for layer in model:
+    for layer in model.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):
             slope = 1.0 if layer is model[-1] else 0.0  # no ReLU follows the last layer
             if saturates:
@@ -73,8 +95,3 @@ def initialise(model: nn.Sequential, seed: int) -> None:
             nn.init.kaiming_uniform_(layer.weight, slope, generator=generator)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
-
-
-@torch.no_grad()
-def outputs(model: nn.Module, inputs: Tensor) -> Tensor:
-    return torch.cat([model(chunk) for chunk in torch.split(inputs, _CHUNK)])

@@ -16,18 +16,16 @@ from pydantic import Field
 
 from secfl.errors import ConfigError
 from secfl.federation import CHECKPOINTS, Federation
-from secfl.methods._steps import local_update, refuse_client_unit, train
 from secfl.outcome import Cluster, Gain, Node, Outcome
 from secfl.privacy.interface import Contribution, Course, Plan
 from secfl.privacy.ledger import Allowance
 from secfl.protocols import two_means, two_means_as_described
-from secfl.settings import MAX_CLIENTS, QUORUM, Config, Noise, Section
+from secfl.section import MAX_CLIENTS, QUORUM, Section
+from secfl.settings import Config, Noise
+from secfl.steps import local_update, prototype_pull, refuse_client_unit, train
 from secfl.tasks import Arrays, Members, Start, task
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from secfl.learning.clipping import Batch
     from secfl.learning.learner import Learner
 
 
@@ -229,14 +227,7 @@ def prototype_update(
 ) -> Contribution:
     """Step 5: train on CE + λ·MSE(h(x), p_y), p being the class means."""
     learner.load(model)
-    means = learner.guard.class_means(learner, released)
-    if means is None:
-        return learner.guard.update(learner, seed)
-    prototypes = learner.inputs.new_tensor(means)
-
-    def pull(batch: Batch) -> Tensor:
-        return weight * (batch.embeddings - prototypes[batch.labels]).square().mean(dim=1)
-
+    pull = prototype_pull(learner, learner.guard.class_means(learner, released or {}), weight)
     return learner.guard.update(learner, seed, pull)
 
 

@@ -1,10 +1,11 @@
 """`fedavg`: one model for all clients (McMahan et al., AISTATS 2017)."""
 
 from secfl.federation import Federation
-from secfl.methods._steps import local_update, one_training, train
 from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Course, Plan
-from secfl.settings import Config, Noise, Section
+from secfl.section import Section
+from secfl.settings import Config, Noise
+from secfl.steps import local_update, one_training, train
 
 
 class Settings(Section):

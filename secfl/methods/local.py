@@ -6,10 +6,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from secfl.federation import Federation
-from secfl.methods._steps import one_training, refuse_client_unit
 from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Plan
-from secfl.settings import Config, Section
+from secfl.section import Section
+from secfl.settings import Config
+from secfl.steps import one_training, refuse_client_unit
 from secfl.tasks import task
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class Settings(Section):
 
 
 def plan(config: Config, settings: Settings) -> Plan:
-    return Plan(one_training(config, alone=True))
+    return Plan(one_training(config, alone=True), own_models=True)
 
 
 def run(federation: Federation, settings: Settings) -> Outcome:

@@ -16,19 +16,20 @@ from pydantic import Field
 
 from secfl.errors import ConfigError
 from secfl.federation import Federation
-from secfl.methods._steps import one_training
 from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Plan
 from secfl.privacy.mechanisms import Bounded, add_noise, clip_norm
 from secfl.protocols import Generator
-from secfl.settings import MAX_CLIENTS, QUORUM, Config, Noise, Section
+from secfl.section import MAX_CLIENTS, QUORUM, Section
+from secfl.settings import Config, Noise
+from secfl.steps import one_training
 from secfl.tasks import Start, Weights, from_vector, task, to_vector
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from secfl.learning.clipping import Batch
     from secfl.learning.learner import Learner
+    from secfl.learning.network import Batch
 
 Vector = NDArray[np.float64]
 
@@ -102,7 +103,7 @@ class Turn:
     def __init__(self, learner: Learner, seed: int, settings: Settings) -> None:
         self.received = to_vector(learner.weights())
         self._learner, self._seed, self._settings = learner, seed, settings
-        self._coefficients: list[float] = learner.notes.setdefault("coefficients", [])
+        self._coefficients: list[float] = learner.notes.get("coefficients", np.empty(0)).tolist()
 
     def as_described(self) -> Vector:
         """The noise's own size depends on the private model, so this form has no ε."""
@@ -116,7 +117,7 @@ class Turn:
     def noised_in_training(self) -> Vector:
         """Step 1 is DP-SGD, so its result is private, and may steer the next round's noise."""
         trained = self._train(pace(self._coefficients))
-        self._coefficients.append(self._coefficient(trained, self.received))
+        self._note(self._coefficient(trained, self.received))
         return self._truncated(trained - self.received)
 
     def noised_at_upload(self) -> Vector:
@@ -124,7 +125,7 @@ class Turn:
         notes, ledger = self._learner.notes, self._learner.guard.ledger
         clip = self._learner.config.privacy.update_clip
         if (previous := notes.get("received")) is not None:
-            self._coefficients.append(self._coefficient(self.received, previous))
+            self._note(self._coefficient(self.received, previous))
             if self._settings.truncate:
                 clip = published_threshold(self.received, previous, self._settings.truncation, clip)
         notes["received"] = self.received
@@ -139,6 +140,10 @@ class Turn:
         penalty = partial(divergence, reference=learner.frozen(), weight=weight) if weight else None
         learner.guard.fit(learner, self._seed, penalty, pace)
         return to_vector(learner.weights())
+
+    def _note(self, coefficient: float) -> None:
+        self._coefficients.append(coefficient)
+        self._learner.notes["coefficients"] = np.array(self._coefficients)
 
     def _truncated(self, update: Vector) -> Vector:
         return truncate(update, self._settings.truncation) if self._settings.truncate else update

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, NoReturn
 
 from secfl.errors import BudgetError
+from secfl.learning.rules import SGD, Rule
 from secfl.privacy.interface import Contribution, Course
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import Bounded, clip_norm, entrust, sum_plan
@@ -18,9 +17,10 @@ from secfl.settings import Config
 from secfl.tasks import Arrays, Members, Weights, from_vector, to_vector
 
 if TYPE_CHECKING:
-    from secfl.federation import Census, Federation
-    from secfl.learning.clipping import Loss
+    from secfl.enrolment import Census
+    from secfl.federation import Federation
     from secfl.learning.learner import Learner
+    from secfl.learning.network import Loss
 
 
 def _describes_the_client(*_: object) -> NoReturn:
@@ -50,7 +50,7 @@ class Curator:
                 models[members] = from_vector(moved, models[members])
             yield models
 
-    count = _describes_the_client
+    count = class_means = _describes_the_client
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,13 @@ class Guard:
         learner.fit(seed, penalty)
         return Bounded({"update": clip_norm(to_vector(learner.weights()) - received, clip)}, clip)
 
-    def fit(self, learner: Learner, seed: int, penalty: Loss | None, pace: float = 1.0) -> None:
+    def fit(
+        self, learner: Learner, seed: int, penalty: Loss | None, pace: float = 1.0, rule: Rule = SGD
+    ) -> None:
         """The result is not private: it must be clipped and noised before it leaves."""
-        learner.fit(seed, penalty)
+        learner.fit(seed, penalty, rule)
 
-    def class_means(self, learner: Learner, released: Arrays | None) -> NDArray[Any] | None:
+    def class_means(self, learner: Learner, released: Arrays) -> Arrays:
         return learner.class_means()
 
     def admit(self, allowance: str, contribution: Contribution, plan: MeanPlan) -> Arrays:

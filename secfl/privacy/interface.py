@@ -13,19 +13,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.learning.rules import SGD, Rule
 from secfl.privacy.ledger import Budget, Ledger
-from secfl.privacy.mechanisms import Bounded
+from secfl.privacy.mechanisms import Bounded, Derived
 from secfl.protocols import MeanPlan
+from secfl.section import QUORUM
 from secfl.seeds import derive_seed
 from secfl.settings import Config
 from secfl.tasks import Arrays, Members, Start, Weights
 
 if TYPE_CHECKING:
-    from secfl.federation import Census
-    from secfl.learning.clipping import Loss
+    from secfl.enrolment import Census
     from secfl.learning.learner import Learner
+    from secfl.learning.network import Loss
 
-Contribution = Arrays | Bounded
+Contribution = Arrays | Bounded | Derived
 """A client's part in a secure sum."""
 
 Models = Mapping[Members, Start]
@@ -68,6 +70,8 @@ class Plan:
     """Its final training, if that is by secure sums. Otherwise clients add their own noise."""
     uploads: bool = False
     """Whether clients send their models to server 0 in the clear."""
+    own_models: bool = False
+    """Whether no weights travel, so that clients may have different architectures."""
 
 
 MeanPlanner = Callable[[Config, "Census", Course, Members, float], MeanPlan]
@@ -91,6 +95,14 @@ class Curator(Protocol):
     def count(self, allowance: str, call: partial[Contribution], members: Members) -> Counts:
         """The sums of the members' `Guard.tally`."""
 
+    def class_means(
+        self, members: Members, model: Start | None, clip: float, fewest: int = QUORUM
+    ) -> Arrays:
+        """Each class's mean embedding over the members, as `means`, and which classes are `held`.
+
+        A unit with noise clips embeddings to `clip`. One without opens no class of under `fewest`.
+        """
+
 
 class Guard(Protocol):
     """Its methods work on the model that the learner has loaded."""
@@ -101,14 +113,16 @@ class Guard(Protocol):
     def update(self, learner: Learner, seed: int, penalty: Loss | None = None) -> Contribution:
         """The client's part in one round of `Curator.train`."""
 
-    def fit(self, learner: Learner, seed: int, penalty: Loss | None, pace: float = 1.0) -> None:
+    def fit(
+        self, learner: Learner, seed: int, penalty: Loss | None, pace: float = 1.0, rule: Rule = SGD
+    ) -> None:
         """One round of training alone, on `pace` times an even share of the remaining budget."""
 
     def last_layer_gradient(self, learner: Learner, seed: int) -> NDArray[np.float64]:
         """A multiple of the last layer's mean gradient, which may leave the client."""
 
-    def class_means(self, learner: Learner, released: Arrays | None) -> NDArray[Any] | None:
-        """The mean embedding of each class, as far as a loss may depend on it."""
+    def class_means(self, learner: Learner, released: Arrays) -> Arrays:
+        """Means as `Curator.class_means` gives them, as far as a loss may depend on them."""
 
     def tally(self, marks: NDArray[np.bool_]) -> Contribution:
         """The column sums of a table with a row for each validation record."""

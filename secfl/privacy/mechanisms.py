@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from secfl.errors import BudgetError
 from secfl.privacy.ledger import Ledger, Part, Release
 from secfl.protocols import Generator, MeanPlan
-from secfl.settings import QUORUM
+from secfl.section import QUORUM
 from secfl.tasks import Arrays
 
 _ROUNDING, _FLOATS = 0.009, 0.001
@@ -33,6 +33,16 @@ class Bounded:
 
     def release(self, allowance: str, multiplier: float) -> Release:
         return Release(allowance, self.part, multiplier, self.rate)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """Values within ±1 that come from public inputs and a model that `Guard.fit` trained.
+
+    Under record-level privacy that model is already private, so they cost nothing.
+    """
+
+    values: Arrays
 
 
 def clip_norm(vector: NDArray[Any], limit: float) -> NDArray[np.float64]:

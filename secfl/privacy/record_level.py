@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,30 +13,29 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from secfl.privacy.interface import Contribution, Counts, Course, Models
+from secfl.learning.rules import SGD, Rule
+from secfl.privacy.interface import Contribution, Counts, Course
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import (
     Bounded,
+    Derived,
     add_noise,
-    clip_norm,
     entrust,
     poisson_sample,
     sum_plan,
 )
+from secfl.privacy.prototypes import SENSITIVITY, clipped_class_sums, noised_means
 from secfl.privacy.sums import agreed_multiplier, open_sums, prepare
 from secfl.protocols import MeanPlan
+from secfl.section import QUORUM
 from secfl.settings import Config, DpSgd
-from secfl.tasks import Arrays, Members, Start, Weights, as_weights, task, to_vector
+from secfl.tasks import Arrays, Members, Start, Weights, as_weights, to_vector
 
 if TYPE_CHECKING:
-    from secfl.federation import Census, Federation
-    from secfl.learning.clipping import Loss
+    from secfl.enrolment import Census
+    from secfl.federation import Federation
     from secfl.learning.learner import Learner
-
-_COUNT = 0.5
-"""What a record adds to its class's count, beside an embedding of at most unit length."""
-
-_CLASS_SENSITIVITY = math.hypot(1, _COUNT)
+    from secfl.learning.network import Loss
 
 
 @dataclass
@@ -78,8 +78,10 @@ class Curator:
         extras: defaultdict[Members, dict[str, Arrays]] = defaultdict(dict)
         for number in range(1, course.rounds + 1):
             if course.embedding_clip and number == course.rounds // 2 + 1:
-                for members, means in self._class_means(models, course.embedding_clip):
-                    extras[members]["released"] = {"means": means}
+                for members, model in models.items():
+                    extras[members]["released"] = self.class_means(
+                        members, model, course.embedding_clip
+                    )
             calls = course.calls(config, models, number)
             calls = {members: partial(call, **extras[members]) for members, call in calls.items()}
             for members, sums in open_sums(federation, course.role, calls, plans).items():
@@ -92,14 +94,16 @@ class Curator:
         sums, variance = self._release(allowance, call, members, 1.0, records)
         return Counts(sums["counts"].tolist(), variance)
 
-    def _class_means(self, models: Models, clip: float) -> Iterator[tuple[Members, NDArray[Any]]]:
-        records = self.federation.census.training
-        for members, model in models.items():
-            call = partial(class_sums, model=model, clip=clip)
-            sums, variance = self._release("means", call, members, _CLASS_SENSITIVITY, records)
-            counts = np.maximum(sums["counts"], math.sqrt(variance)) / _COUNT
-            means = [clip_norm(mean, 1) for mean in sums["embeddings"] / counts[:, None]]
-            yield members, (clip * np.stack(means)).astype(np.float32)
+    def class_means(
+        self, members: Members, model: Start | None, clip: float, fewest: int = QUORUM
+    ) -> Arrays:
+        """A test of how many hold a class would itself leak, so every noised sum is opened."""
+        call, records = (
+            partial(clipped_class_sums, model=model, clip=clip),
+            self.federation.census.training,
+        )
+        sums, variance = self._release("means", call, members, SENSITIVITY, records)
+        return noised_means(sums, math.sqrt(variance), clip)
 
     def _release(
         self,
@@ -127,13 +131,23 @@ class Guard:
         """The sum of a secret sample's clipped gradients."""
         clip, rate = self._settings.clip, self._settings.sample_rate
         sample = None if rate == 1 else poisson_sample(len(learner.labels), rate)
-        return Bounded(learner.clipped_gradients(clip, penalty, sample), clip, rate=rate)
+        return Bounded(learner.clipped_gradients(clip, penalty, sample, seed), clip, rate=rate)
 
-    def fit(self, learner: Learner, seed: int, penalty: Loss | None, pace: float = 1.0) -> None:
+    def fit(
+        self, learner: Learner, seed: int, penalty: Loss | None, pace: float = 1.0, rule: Rule = SGD
+    ) -> None:
         """DP-SGD (Abadi et al., CCS 2016), with the client's own noise."""
-        multiplier = self.ledger.multiplier("final", pace, self._settings.steps)
-        for _ in range(self._settings.steps):
-            sums = add_noise(self.ledger, "final", self.update(learner, seed, penalty), multiplier)
+        steps = self._settings.steps
+        multiplier = self.ledger.multiplier("final", pace, steps * rule.gradients)
+
+        def gradient() -> Arrays:
+            """Each call draws a sample and noise of its own."""
+            bounded = self.update(learner, next(seeds), penalty)
+            return add_noise(self.ledger, "final", bounded, multiplier)
+
+        seeds = itertools.count(seed)
+        for _ in range(steps):
+            sums = learner.direction(rule, gradient)
             learner.load(self._descent.step(learner.weights(), sums, len(learner.labels)))
 
     def last_layer_gradient(self, learner: Learner, seed: int) -> NDArray[np.float64]:
@@ -142,21 +156,15 @@ class Guard:
         bounded = Bounded(learner.clipped_last_layer_gradients(clip), clip)
         return to_vector(add_noise(self.ledger, "split", bounded, self.ledger.multiplier("split")))
 
-    def class_means(self, learner: Learner, released: Arrays | None) -> NDArray[Any] | None:
+    def class_means(self, learner: Learner, released: Arrays) -> Arrays:
         """Only released ones: through a client's own, one record would move every gradient."""
-        return released["means"] if released else None
+        return released
 
     def tally(self, marks: NDArray[np.bool_]) -> Bounded:
         lengths = np.sqrt(np.maximum(marks.sum(axis=1, keepdims=True), 1))
         return Bounded({"counts": (marks / lengths).sum(axis=0)}, 1.0, "validation")
 
     def admit(self, allowance: str, contribution: Contribution, plan: MeanPlan) -> Arrays:
+        if isinstance(contribution, Derived):
+            return contribution.values
         return entrust(self.ledger, allowance, contribution, plan)
-
-
-@task
-def class_sums(learner: Learner, *, model: Start, clip: float) -> Bounded:
-    """For each class, the sum of its records' clipped embeddings, and their number."""
-    learner.load(model)
-    embeddings, counts = learner.class_sums(clip)
-    return Bounded({"embeddings": embeddings / clip, "counts": _COUNT * counts}, _CLASS_SENSITIVITY)

@@ -5,23 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from secfl.errors import RunError
+from secfl.learning.rules import SGD, Rule
+from secfl.parties import RowQuorum
 from secfl.privacy.interface import Contribution, Counts, Course
 from secfl.privacy.ledger import Ledger
-from secfl.privacy.mechanisms import Bounded
+from secfl.privacy.prototypes import exact_class_sums, exact_means
 from secfl.protocols import MeanPlan, QuorumError
-from secfl.settings import QUORUM, Config
-from secfl.tasks import Arrays, Members, Weights, as_weights
+from secfl.section import QUORUM
+from secfl.settings import Config
+from secfl.tasks import Arrays, Members, Start, Weights, as_weights
 
 if TYPE_CHECKING:
-    from secfl.federation import Census, Federation
-    from secfl.learning.clipping import Loss
+    from secfl.enrolment import Census
+    from secfl.federation import Federation
     from secfl.learning.learner import Learner
+    from secfl.learning.network import Loss
 
 
 def mean_plan(
@@ -63,6 +67,14 @@ class Curator:
     def count(self, allowance: str, call: partial[Contribution], members: Members) -> Counts:
         return Counts([*self.federation.exact_sums(call, members)], variance=0.0)
 
+    def class_means(
+        self, members: Members, model: Start | None, clip: float, fewest: int = QUORUM
+    ) -> Arrays:
+        federation, call = self.federation, partial(exact_class_sums, model=model)
+        bound = max(federation.census.training[member] for member in members)
+        rows = RowQuorum("holders", fewest)
+        return exact_means(federation.derived_sums("means", call, members, bound, rows))
+
 
 @dataclass(frozen=True)
 class Guard:
@@ -73,8 +85,10 @@ class Guard:
         learner.fit(seed, penalty)
         return learner.weights()
 
-    def fit(self, learner: Learner, seed: int, penalty: Loss | None, pace: float = 1.0) -> None:
-        learner.fit(seed, penalty)
+    def fit(
+        self, learner: Learner, seed: int, penalty: Loss | None, pace: float = 1.0, rule: Rule = SGD
+    ) -> None:
+        learner.fit(seed, penalty, rule)
 
     def last_layer_gradient(self, learner: Learner, seed: int) -> NDArray[np.float64]:
         # Under SGD the displacement is the mean gradient over the steps, times a constant.
@@ -82,7 +96,7 @@ class Guard:
         learner.fit(seed)
         return before - learner.last_layer()
 
-    def class_means(self, learner: Learner, released: Arrays | None) -> NDArray[Any] | None:
+    def class_means(self, learner: Learner, released: Arrays) -> Arrays:
         """The client's own, which never leave it."""
         return learner.class_means()
 
@@ -90,4 +104,4 @@ class Guard:
         return {"counts": marks.sum(axis=0, dtype=np.float64)}
 
     def admit(self, allowance: str, contribution: Contribution, plan: MeanPlan) -> Arrays:
-        return contribution.values if isinstance(contribution, Bounded) else contribution
+        return contribution if isinstance(contribution, dict) else contribution.values

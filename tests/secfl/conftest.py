@@ -10,8 +10,8 @@ from scipy import integrate, optimize, stats
 
 from secfl.config import load_config
 from secfl.data.partition import load_holdings
+from secfl.learning.architectures import build_network
 from secfl.learning.learner import Learner
-from secfl.learning.models import build_model
 
 
 @pytest.fixture(scope="session")
@@ -59,7 +59,7 @@ def learner_for():
     def make(*settings):
         config = load_config(None, settings)
         holdings, schema = load_holdings(config.data, config.seed, [0])
-        model = build_model(config.model, schema)
+        model = build_network(config.model.of(0), config, schema)
         return Learner(0, holdings[0], schema, model, config), holdings[0]
 
     return make

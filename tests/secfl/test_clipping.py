@@ -8,13 +8,8 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from secfl.data.sources import Schema
-from secfl.errors import ConfigError
 from secfl.learning.clipping import clipped_sum
 from secfl.learning.models import build_model
-from secfl.settings import Model
-
-SCHEMA = Schema(height=16, width=20, white=255, classes=5)
 
 
 def loss(batch):
@@ -23,7 +18,7 @@ def loss(batch):
 
 
 def built_in(name):
-    return lambda: build_model(Model(name=name, hidden=8), SCHEMA)
+    return lambda: build_model(name, (1, 16, 20), classes=5, hidden=8)
 
 
 def around(*middle):
@@ -42,7 +37,7 @@ class Residual(nn.Linear):
 
 
 MODELS = {
-    **{name: built_in(name) for name in ("linear", "mlp", "cnn", "tanh_cnn")},
+    **{name: built_in(name) for name in ("linear", "mlp", "cnn", "tanh_cnn", "resnet")},
     "uneven-kernel": lambda: nn.Sequential(
         nn.Conv2d(1, 2, (3, 5), (2, 3), (0, 1), (2, 1), bias=False), nn.Flatten(), nn.Linear(72, 5)
     ),
@@ -81,7 +76,7 @@ def test_the_sum_is_that_of_gradients_clipped_one_by_one(name):
     gradients = np.stack([*one_by_one(model, inputs, labels)])
     norms = np.linalg.norm(gradients, axis=1)
     clip = float(np.median(norms))
-    found = flat(clipped_sum(model, loss, inputs, labels, clip))
+    found = flat(clipped_sum(model, model[-1], loss, inputs, labels, clip))
     assert np.linalg.norm(found - np.minimum(1, clip / norms) @ gradients) < 1e-4 * clip
 
 
@@ -90,14 +85,16 @@ def test_the_sum_is_that_of_gradients_clipped_one_by_one(name):
 def test_a_record_whose_gradient_is_not_finite_counts_as_zero(name, poison):
     model = MODELS[name]()
     inputs, labels = records(model, 6)
-    rest = flat(clipped_sum(model, loss, inputs[1:], labels[1:], 1))
+    rest = flat(clipped_sum(model, model[-1], loss, inputs[1:], labels[1:], 1))
     inputs[0] = poison
-    np.testing.assert_allclose(flat(clipped_sum(model, loss, inputs, labels, 1)), rest, atol=1e-5)
+    np.testing.assert_allclose(
+        flat(clipped_sum(model, model[-1], loss, inputs, labels, 1)), rest, atol=1e-5
+    )
 
 
 def test_an_empty_sample_sums_to_zeros():
     model = MODELS["cnn"]()
-    sums = clipped_sum(model, loss, *records(model, 0), 1)
+    sums = clipped_sum(model, model[-1], loss, *records(model, 0), 1)
     assert sums.keys() == model.state_dict().keys()
     assert not flat(sums).any()
 
@@ -106,14 +103,8 @@ def test_an_empty_sample_sums_to_zeros():
 def test_half_precision_does_not_carry_a_record_past_the_clip(name):
     model = MODELS[name]().bfloat16()
     for x, y in zip(*records(model, 20), strict=True):
-        norm = np.linalg.norm(flat(clipped_sum(model, loss, x[None], y[None], 1e-4)))
+        norm = np.linalg.norm(flat(clipped_sum(model, model[-1], loss, x[None], y[None], 1e-4)))
         assert norm == pytest.approx(1e-4, rel=1e-5)
-
-
-def test_batch_norm_is_refused_and_group_norm_named():
-    model = around(nn.Sequential(nn.BatchNorm1d(8)))
-    with pytest.raises(ConfigError, match=r"2\.0 is a BatchNorm1d.*GroupNorm"):
-        clipped_sum(model, loss, *records(model, 4), 1)
 
 
 class Largest(TorchDispatchMode):
@@ -132,5 +123,5 @@ class Largest(TorchDispatchMode):
 def test_memory_does_not_grow_with_batch_times_parameters(activation):
     model = nn.Sequential(nn.Flatten(), nn.Linear(320, 512), activation(), nn.Linear(512, 5))
     with Largest() as largest:
-        clipped_sum(model, loss, *records(model, 300), 1)
+        clipped_sum(model, model[-1], loss, *records(model, 300), 1)
     assert 0 < largest.size < 300 * 320 * 512 * 4 / 10

@@ -39,7 +39,7 @@ def softmax_error(logits, labels):
 def test_the_signature_is_the_mean_last_layer_gradient_at_unit_length(make_learner):
     learner, holding = make_learner("linear", batch_size=1000, epochs=3, learning_rate=0.5)
     start = fresh(learner, 1)
-    x, w, b = holding.train.images.reshape(-1, 64) / 16, start["1.weight"], start["1.bias"]
+    x, w, b = holding.train.values.reshape(-1, 64) / 16, start["1.weight"], start["1.bias"]
     gradients = []
     for _ in range(3):
         error = softmax_error(x @ w.T + b, holding.train.labels)
@@ -60,7 +60,7 @@ def test_a_zero_gradient_gives_a_zero_signature(make_learner):
 def test_a_prototype_step_follows_the_gradient_of_the_stated_loss(make_learner):
     learner, holding = make_learner(batch_size=1000, epochs=1, learning_rate=0.5)
     start = fresh(learner, 1)
-    x, y = holding.train.images.reshape(-1, 64) / 16, holding.train.labels
+    x, y = holding.train.values.reshape(-1, 64) / 16, holding.train.labels
     h = np.maximum(x @ start["1.weight"].T + start["1.bias"], 0)
     prototypes = np.array([h[y == label].mean(axis=0) for label in y])
     error = softmax_error(h @ start["3.weight"].T + start["3.bias"], y)
@@ -80,7 +80,7 @@ def test_training_depends_on_its_seeds_and_not_on_what_ran_before(make_learner):
 def test_the_score_is_the_mean_and_standard_error_of_the_paired_differences(make_learner):
     learner, holding = make_learner("linear", records=1797)
     model, rival = fresh(learner, 1), fresh(learner, 2)
-    x, y = holding.validation.images.reshape(-1, 64) / 16, holding.validation.labels
+    x, y = holding.validation.values.reshape(-1, 64) / 16, holding.validation.labels
     ours, theirs = ((x @ m["1.weight"].T).argmax(axis=1) == y for m in (model, rival))
     differences = ours.astype(float) - theirs
     gain = paired_gain(len(y), *compare(learner, model=model, rival=rival)["counts"], noise=0)

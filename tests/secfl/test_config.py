@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from secfl.config import KEYS, load_config, to_toml
+from secfl.config import load_config, setting_keys, to_toml
 from secfl.protocols import SecflError
 
 ROOT = Path(__file__).parents[2]
@@ -129,7 +129,7 @@ def test_every_shipped_experiment_is_valid():
 def test_the_configuration_page_lists_exactly_the_settings():
     page = (ROOT / "docs" / "configuration.md").read_text()
     tables = "".join(block for block in page.split("\n\n") if block.startswith("| Key |"))
-    assert set(re.findall(r"^\| `(.+?)`", tables, re.MULTILINE)) == set(KEYS)
+    assert set(re.findall(r"^\| `(.+?)`", tables, re.MULTILINE)) == set(setting_keys())
 
 
 @pytest.mark.parametrize("args", [["--help"], ["train", "--set", "round=3"]])

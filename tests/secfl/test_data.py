@@ -8,9 +8,9 @@ from sklearn.datasets import load_digits
 from secfl.config import load_config
 from secfl.data.idx import read_idx
 from secfl.data.partition import load_holdings
+from secfl.data.settings import Data
 from secfl.data.sources import load_source
 from secfl.errors import DataError
-from secfl.settings import Data
 
 PARTITIONS = ["iid", "dirichlet", "shards", "rotation", "label_shift", "label_swap"]
 
@@ -21,14 +21,14 @@ def pooled(seed=0, **settings):
     holdings, _ = load_holdings(data, seed, range(data.clients))
     parts = [(h.train, h.validation, h.test) for h in holdings.values()]
     return [
-        (np.concatenate([p.images for p in part]), np.concatenate([p.labels for p in part]))
+        (np.concatenate([p.values for p in part]), np.concatenate([p.labels for p in part]))
         for part in parts
     ]
 
 
 def test_the_digits_are_scikit_learns():
     records, schema = load_source(Data())
-    np.testing.assert_array_equal(records.images, load_digits().images)
+    np.testing.assert_array_equal(records.values, load_digits().images)
     np.testing.assert_array_equal(records.labels, load_digits().target)
     assert (schema.white, schema.classes) == (16, 10)
 
@@ -71,7 +71,7 @@ def test_shards_and_a_small_alpha_leave_each_client_few_classes():
 @pytest.mark.parametrize("partition", PARTITIONS)
 def test_a_holding_depends_on_the_seed_and_not_on_who_shares_the_rank(partition):
     def images(seed, clients):
-        return load_holdings(Data(partition=partition), seed, clients)[0][5].test.images
+        return load_holdings(Data(partition=partition), seed, clients)[0][5].test.values
 
     assert np.array_equal(images(1, [5]), images(1, range(8)))
     assert not np.array_equal(images(1, [5]), images(2, [5]))
@@ -106,13 +106,13 @@ def test_an_idx_folder_is_pooled_with_the_training_set_first(idx_folder):
     unpacked = gzip.decompress(packed.read_bytes())
     packed.with_suffix("").write_bytes(unpacked)  # beside its archive: must not count twice
     everything, schema = load_source(Data(source=str(idx_folder)))
-    assert everything.images.shape == (400, 6, 8)
-    assert everything.images[:300].tobytes() == unpacked[16:]
-    assert (everything.images[np.arange(400), everything.labels] == 255).all()
+    assert everything.values.shape == (400, 6, 8)
+    assert everything.values[:300].tobytes() == unpacked[16:]
+    assert (everything.values[np.arange(400), everything.labels] == 255).all()
     assert (schema.white, schema.classes) == (255, 6)
     for count in (10, 300, 350):
         first, _ = load_source(Data(source=str(idx_folder), records=count))
-        np.testing.assert_array_equal(first.images, everything.images[:count])
+        np.testing.assert_array_equal(first.values, everything.values[:count])
 
 
 def test_labels_must_match_the_images(idx_folder, write_idx):

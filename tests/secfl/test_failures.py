@@ -38,7 +38,7 @@ if int(os.environ.get("PMI_RANK", 0)) >= 3:
 def train_with_fault(secfl, tmp_path):
     def run(fault, *args):
         (tmp_path / "sitecustomize.py").write_text(FAULT.format(fault=fault))
-        env = os.environ | {"PYTHONPATH": str(tmp_path)}
+        env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
         args = ("--set=privacy.unit=none", *args)
         return secfl("train", "--ranks=5", "--out", tmp_path / "run", *args, env=env)
 

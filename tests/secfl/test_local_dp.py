@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections import Counter
 
 import numpy as np
@@ -38,7 +39,7 @@ def test_training_follows_the_gradient_of_cross_entropy_plus_kl(learner_for):
     learner, holding = learner_for(*LINEAR, *settings)
     found = take_turn(learner, kl_weight=2.0, truncate=False, noise=0.0)
     learner.load(1)
-    x = np.c_[holding.train.images.reshape(-1, 64) / 16, np.ones(len(holding.train))]
+    x = np.c_[holding.train.values.reshape(-1, 64) / 16, np.ones(len(holding.train))]
     w = start = np.c_[learner.weights()["1.weight"], learner.weights()["1.bias"]]
     for _ in range(3):
         p = softmax(x @ w.T)
@@ -142,7 +143,10 @@ def test_a_round_closes_without_a_late_client_whose_upload_is_dropped_and_who_re
     (tmp_path / "sitecustomize.py").write_text(STRAGGLER)
     settings = [*LINEAR, "privacy.unit=none", "data.clients=4", "data.records=400", "rounds=40"]
     settings += [f"local_dp.{s}" for s in ("uploads=3", "noise=0", "truncate=false", "tolerance=0")]
-    env = os.environ | {"PYTHONPATH": str(tmp_path), "TURNS": str(tmp_path / "turns")}
+    env = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]),
+        "TURNS": str(tmp_path / "turns"),
+    }
     job = secfl("train", *(f"--set={s}" for s in settings), "--out", tmp_path / "run", env=env)
     assert job.returncode == 0, job.stderr
     turns = np.loadtxt(tmp_path / "turns")

@@ -9,12 +9,12 @@ import torch
 
 from secfl.errors import BudgetError
 from secfl.federation import validate
-from secfl.methods._steps import local_update
 from secfl.methods.clustered import compare, prototype_update
 from secfl.methods.local_dp import divergence
 from secfl.privacy.mechanisms import Bounded, add_noise, poisson_sample, sum_plan
-from secfl.privacy.record_level import class_sums
+from secfl.privacy.prototypes import clipped_class_sums as class_sums
 from secfl.protocols import MeanPlan
+from secfl.steps import local_update
 from secfl.tasks import to_vector
 
 CLIP = 0.3

@@ -33,7 +33,7 @@ def accuracy_in_plain_torch(folder):
     for members in read_summary(folder)["clusters"]:
         classify = plain_mlp(folder / "models" / f"cluster-{members[0]}.safetensors")
         tests = [holdings[client].test for client in members]
-        accuracies += [(classify(test.images) == test.labels).mean() for test in tests]
+        accuracies += [(classify(test.values) == test.labels).mean() for test in tests]
     return np.mean(accuracies)
 
 
@@ -108,7 +108,7 @@ def test_fedavg_of_one_full_batch_step_is_a_step_on_the_pooled_records(train):
         for rounds in (1, 2)
     )
     holdings, _ = load_holdings(load_config(None, settings).data, 0, range(8))
-    x = torch.tensor(np.concatenate([h.train.images for h in holdings.values()])).flatten(1) / 16
+    x = torch.tensor(np.concatenate([h.train.values for h in holdings.values()])).flatten(1) / 16
     y = torch.tensor(np.concatenate([h.train.labels for h in holdings.values()]))
     weight = before["1.weight"].requires_grad_()
     nn.functional.cross_entropy(x @ weight.T + before["1.bias"], y).backward()

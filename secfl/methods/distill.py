@@ -1,0 +1,202 @@
+"""`distill`: clients of any architecture learn from each other's prototypes and logits.
+
+No weights travel. The step numbers are those of docs/methods.md. A star marks a reconstruction of
+our own.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from secfl.data.partition import load_public
+from secfl.errors import ConfigError
+from secfl.federation import Federation
+from secfl.learning.rules import SGD, Rule, WeightedSam
+from secfl.outcome import Cluster, Outcome
+from secfl.privacy.interface import Contribution, Plan
+from secfl.privacy.ledger import Allowance
+from secfl.privacy.mechanisms import Derived
+from secfl.section import MAX_CLIENTS, QUORUM, Section
+from secfl.settings import Config, Training
+from secfl.steps import one_training, prototype_pull, refuse_client_unit
+from secfl.tasks import Arrays, task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from secfl.learning.learner import Learner
+    from secfl.learning.network import Batch
+
+_MEANS = 0.05
+"""The class sums' share of the training records' budget."""
+
+_LARGEST_LOGIT = 1024.0
+
+
+class Settings(Section):
+    samples: int = Field(default=500, ge=0, le=100_000)
+    mix: int = Field(default=5, gt=0, le=1000)
+    sample_noise: float = Field(default=0.05, ge=0, le=1000)
+    prototype_weight: float = Field(default=1.0, ge=0, le=1000)
+    embedding_clip: float = Field(default=5.0, ge=1e-3, le=1e6)
+    min_holders: int = Field(default=QUORUM, ge=QUORUM, le=MAX_CLIENTS)
+    radius: float = Field(default=0.05, gt=0, le=1000)
+    sharpness: float = Field(default=0.7, ge=0, lt=1)
+    sample_weights: bool = True
+    tau: float | None = Field(default=None, ge=0, le=1)
+    learning_rate: float = Field(default=0.05, gt=0, le=1000)
+    epochs: int = Field(default=1, gt=0, le=1000)
+    concentration: float = 1.0
+    temperature: float = 1.0
+    label: str = "own"
+    last: bool = False
+    offset: bool = False
+
+    @property
+    def rule(self) -> Rule:
+        """Step 3."""
+        return WeightedSam(self.radius, self.sharpness) if self.sharpness else SGD
+
+    @property
+    def uses_prototypes(self) -> bool:
+        return bool(self.prototype_weight or (self.samples and self.sample_weights))
+
+    def check(self, config: Config) -> None:
+        refuse_client_unit(config, "each model comes from one client alone")
+        if self.samples and not config.data.public:
+            raise ConfigError(
+                "distill mixes its pseudo samples from records that are public. Set data.public to"
+                " a file of them, or to how many of data.source may be made public."
+            )
+
+
+def plan(config: Config, settings: Settings) -> Plan:
+    means = _MEANS * settings.uses_prototypes
+    budget = one_training(config, alone=settings.rule.gradients, share=1 - means)
+    if means:
+        budget["means"] = Allowance(means, config.rounds)
+    return Plan(budget, own_models=True)
+
+
+def run(federation: Federation, settings: Settings) -> Outcome:
+    everyone, rounds = federation.clients, federation.config.rounds
+    _check_widths(federation)
+    if settings.samples:
+        pseudo = federation.at_first_server(partial(pseudo_data, federation, settings))
+        federation.ask(partial(remember, pseudo=pseudo), everyone)
+    start, knowledge = federation.seed("final", everyone), Arrays()
+    for number in range(1, rounds + 1):
+        seed = federation.seed("final", everyone, number)
+        tau = (number - 1) / rounds if settings.tau is None else settings.tau
+        call = partial(learn, start=start, seed=seed, knowledge=knowledge, tau=tau)
+        federation.ask(call, everyone)
+        if number < rounds:
+            knowledge = global_knowledge(federation, settings)
+        accuracy = federation.checkpoint(everyone, number, None)
+        federation.end_round("final", everyone, number, accuracy)
+    return Outcome([Cluster(everyone, model=None)])
+
+
+def _check_widths(federation: Federation) -> None:
+    widths, model = federation.census.widths, federation.config.model
+    for client, width in enumerate(widths):
+        if width != widths[0]:
+            raise ConfigError(
+                f"distill needs one embedding width, but {model.of(0)} has {widths[0]} and"
+                f" {model.of(client)} has {width}. That is the number of inputs to the last layer."
+            )
+
+
+def pseudo_data(federation: Federation, settings: Settings) -> Arrays:
+    """Step 1: each sample is a weighted mix of a few public records, plus noise."""
+    public = load_public(federation.config.data, federation.config.seed, federation.census.schema)
+    rng = np.random.default_rng(federation.seed("pseudo"))
+    samples = settings.sample_noise * rng.standard_normal((settings.samples, *public.shape[1:]))
+    for sample in samples:
+        chosen = rng.choice(len(public), min(settings.mix, len(public)), replace=False)
+        shares = rng.dirichlet(np.full(len(chosen), settings.concentration))
+        sample += np.tensordot(shares, public[chosen], 1)
+    return {"samples": samples.astype(np.float32)}
+
+
+def global_knowledge(federation: Federation, settings: Settings) -> Arrays:
+    """Steps 4 and 6: P_j = Σ n_j·p_j / Σ n_j and Z_m = Σ v_m·z_m / Σ v_m, summed in shares."""
+    everyone, knowledge = federation.clients, Arrays()
+    if settings.samples:
+        sums = federation.derived_sums("logits", partial(weighted_logits), everyone)
+        logits = _LARGEST_LOGIT * sums["logits"] / np.maximum(sums["weights"], 1e-6)[:, None]
+        knowledge["logits"] = logits.astype(np.float32)
+    if settings.uses_prototypes:
+        clip, fewest = settings.embedding_clip, settings.min_holders
+        knowledge |= federation.curator.class_means(everyone, None, clip, fewest)
+    return knowledge
+
+
+# The clients' steps.
+
+
+@task
+def remember(learner: Learner, *, pseudo: Arrays) -> None:
+    learner.notes |= pseudo
+
+
+@task
+def learn(learner: Learner, *, start: int, seed: int, tau: float, knowledge: Arrays) -> None:
+    """Step 7 on the last round's knowledge, then steps 2 and 3 on the client's own records."""
+    settings: Settings = learner.settings
+    learner.load(learner.own or start)
+    learner.notes |= knowledge
+    if "logits" in knowledge and not settings.last:
+        distil(learner, seed, tau, settings)
+    pull = prototype_pull(learner, knowledge, settings.prototype_weight)
+    learner.guard.fit(learner, seed, pull, rule=settings.rule)
+    if "logits" in knowledge and settings.last:
+        distil(learner, seed, tau, settings)
+    learner.keep()
+
+
+@task
+def weighted_logits(learner: Learner) -> Contribution:
+    """Steps 4 and 5: the logits z_m of each pseudo sample, and its weight v_m."""
+    learner.load(None)
+    embeddings, logits = learner.outputs(learner.notes["samples"])
+    weights = sample_weights(
+        embeddings, logits, learner.notes if learner.settings.sample_weights else {}
+    )
+    return Derived({"logits": weights[:, None] * logits / _LARGEST_LOGIT, "weights": weights})
+
+
+def sample_weights(embeddings: NDArray[Any], logits: NDArray[Any], known: Arrays) -> NDArray[Any]:
+    """Step 5*: v = 1 / (1 + ‖h(x) − P_ŷ‖), or 1 where the class ŷ has no prototype."""
+    if "means" not in known:
+        return np.ones(len(logits))
+    labels = logits.argmax(axis=1)
+    distances = np.linalg.norm(embeddings - known["means"][labels], axis=1)
+    return np.where(known["held"][labels], 1 / (1 + distances), 1.0)
+
+
+def distil(learner: Learner, seed: int, tau: float, settings: Settings) -> None:
+    """Step 7: τ·KL(softmax Z ‖ softmax z) + (1 − τ)·CE(z, ŷ), with τ = r/R*.
+
+    Up to a constant, that is the cross-entropy against τ·softmax Z + (1 − τ)·ŷ. The samples are
+    public and the model is already protected, so this step spends no budget.
+    """
+    network, notes = learner.network, learner.notes
+    samples, teacher = network.tensor(notes["samples"]), network.tensor(notes["logits"])
+    own = network.outputs(samples)[1]
+    if settings.offset:
+        teacher = teacher + (own - teacher).mean(0)
+    targets = tau * (teacher / settings.temperature).softmax(1)
+    source = own if settings.label == "own" else teacher
+    targets[range(len(targets)), source.argmax(1)] += 1 - tau
+
+    def loss(batch: Batch) -> Tensor:
+        return -(batch.labels * batch.logits.log_softmax(1)).sum(1)
+
+    training = Training(learning_rate=settings.learning_rate, epochs=settings.epochs)
+    learner.descend(samples, targets, loss, seed, training)
