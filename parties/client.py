@@ -6,14 +6,18 @@ from typing import Any
 import numpy as np
 
 from secfl.parties import message
-from secfl.parties.message import Message
+from secfl.parties.message import Envelope, Message
 from secfl.parties.roster import SERVERS
 from secfl.protocols.aggregation import mask_update
 from secfl.protocols.channel import Channel, pack
+from secfl.protocols.errors import RangeError
 from secfl.protocols.fixed_point import FixedPoint
 from secfl.protocols.generator import Generator, new_seed
+from secfl.protocols.layout import Entry
 from secfl.protocols.mean_plan import MeanPlan
 from secfl.protocols.plain import Bound, as_array, as_interval, check_within
+
+_NOTHING = memoryview(b"")
 
 
 class Client:
@@ -49,41 +53,48 @@ class Client:
         is sent. The client may then `abstain`. The servers refuse an upload for another `round`.
         """
         upload = mask_update(values, plan, weight)
-        header = {"round": round, "plan": plan.terms, "layout": upload.layout}
-        self._upload("share", header, upload.seed, upload.masked)
+        text = message.describe("share", {"plan": plan.terms}, upload.layout)
+        self._upload(round, text, {0: memoryview(upload.seed), 1: upload.masked})
 
     def abstain(self, *, round: int = 0) -> None:
         """Stay out of this mean. The servers learn that, and not why."""
-        for server in self._servers:
-            server.send(message.encode("abstain", self.number, {"round": round}))
+        self._upload(round, message.describe("abstain", {}), dict.fromkeys(SERVERS, _NOTHING))
 
-    def share_row(self, values: Any, bound: Bound = 1.0) -> None:
+    def share_row(self, values: Any, bound: Bound = 1.0, *, round: int = 0) -> None:
         """Contribute an array to `Server.gather`, for the servers to compute on."""
         array, interval, seed = as_array(values), as_interval(bound), new_seed()
         check_within(array, *interval, "the row")
         masked = self._codec.encode(array) - Generator(seed).words(array.shape, self._codec.word)
-        header = {"codec": repr(self._codec), "bound": interval, "shape": array.shape}
-        self._upload("share_row", header, seed, pack([np.asarray(masked)]))
+        header = {"encoding": repr(self._codec), "bound": interval}
+        layout = (Entry(None, array.shape, self._codec.word.name),)
+        text = message.describe("share_row", header, layout)
+        self._upload(round, text, {0: memoryview(seed), 1: pack([np.asarray(masked)])})
 
     def send(
         self,
         header: Mapping[str, Any],
         arrays: Mapping[str, Any] | None = None,
         to: Sequence[int] = SERVERS,
+        *,
+        round: int = 0,
     ) -> None:
         """Send something that the servers may read."""
-        frame = message.encode("send", self.number, header, arrays)
-        for server in to:
-            self._servers[server].send(frame)
+        text, payload = message.encode(header, arrays)
+        self._upload(round, text, dict.fromkeys(sorted(to), payload))
 
     def receive(self) -> Message:
         """The next message from server 0."""
-        return message.decode(self._servers[0].receive(), "server 0")[2]
+        server = self._servers[0]
+        envelope = Envelope.decode(server.receive(), "server 0")
+        return message.decode(envelope.text, server.receive() if envelope.size else _NOTHING)
 
-    def _upload(self, call: str, header: dict[str, Any], seed: bytes, masked: memoryview) -> None:
-        first, second = self._servers
-        first.send(
-            message.encode(call, self.number, header, {"seed": np.frombuffer(seed, np.uint8)})
-        )
-        second.send(message.encode(call, self.number, header))
-        second.send(masked)
+    def _upload(self, round: int, text: bytes, payloads: Mapping[int, memoryview]) -> None:
+        if len(text) > message.LONGEST_ENVELOPE:
+            raise RangeError(
+                f"a header may have up to {message.LONGEST_ENVELOPE:,} bytes of JSON, "
+                f"not {len(text):,}. Send long lists as arrays."
+            )
+        for server, payload in payloads.items():
+            self._servers[server].send(Envelope(self.number, round, len(payload), text).encode())
+            if len(payload):
+                self._servers[server].send(payload)

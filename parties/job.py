@@ -5,20 +5,23 @@ import sysconfig
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from secfl.parties.client import Client
-from secfl.parties.encryption import EncryptedChannel
-from secfl.parties.liveness import Network, Watch
+from secfl.parties.inbox import Inbox
+from secfl.parties.link import Link
+from secfl.parties.liveness import Watch
 from secfl.parties.mpi_transport import MpiNetwork
-from secfl.parties.mpi_world import abort, leave_unless_first, load_mpi
+from secfl.parties.mpi_world import abandon_at_exit, abort, leave_unless_first, load_mpi
 from secfl.parties.own_transport import Links, OwnNetwork
-from secfl.parties.roster import DEALER, SERVERS, Roster
+from secfl.parties.roster import DEALER, FIRST_HOST, SERVERS, Roster
 from secfl.parties.server import Server
+from secfl.parties.wire import Network
 from secfl.protocols.dealer import Dealer
-from secfl.protocols.errors import InputRefused, PeerError, SecflError
+from secfl.protocols.errors import InputRefused, SecflError
 from secfl.protocols.fixed_point import FixedPoint
 from secfl.protocols.memory import keep_freed_memory
 from secfl.protocols.ring import BLOCK
@@ -29,6 +32,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _LAST_WORDS = 1.0  # seconds for a report of failure to get out
+_STRAGGLERS = b"stragglers"
 _LIBRARIES = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, ["stdlib", "purelib"]))
 
 
@@ -77,38 +81,58 @@ def run_federation(
     codec: FixedPoint = DEFAULT_CODEC,
     block: int = BLOCK,
     timeout: float = TIMEOUT,
+    agreement: str = "",
 ) -> T | U | None:
     """Run `server` on ranks 0 and 1, the dealer on rank 2, and `client` on the others.
 
-    `comm` is an MPI communicator, by default the whole job, or `Links`.
+    `comm` is an MPI communicator, by default the whole job, or `Links`. All parties must give the
+    same `agreement`, such as their settings with one on a line.
     """
     check_timeout(timeout)
     keep_freed_memory()
     transport = _over_own_channels if isinstance(comm, Links) else _over_mpi
-    with transport(comm, clients, timeout) as (rank, roster, network):
-        watch = Watch(network, rank, roster, timeout)
-        links = {p: EncryptedChannel(link, roster.title(p)) for p, link in watch.links.items()}
+    with transport(comm, clients, timeout) as place:
+        rank, roster = place.rank, place.roster
+        watch = Watch(place.network, rank, roster, timeout, agreement)
+        links = watch.links
         result: T | U | None = None
         with _telling_of_failure(links.values()) if isinstance(comm, Links) else nullcontext():
-            for link in links.values():
-                link.handshake()
+            watch.greet()
             if rank in SERVERS:
-                mpc = Session(rank, links[1 - rank], links[DEALER], codec, block)
-                result = server(Server(mpc, roster, links, watch.first_ready))
+                mpc, inbox = (
+                    Session(rank, links[1 - rank], links[DEALER], codec, block),
+                    Inbox(watch),
+                )
+                result = server(Server(mpc, inbox))
                 mpc.close()
+                place.has_stragglers = _dismiss_clients(watch, inbox)
             elif rank == DEALER:
                 Dealer().serve(links[0], links[1])
             else:
                 result = client(Client(roster.hosted_by(rank), [links[0], links[1]], codec))
-            watch.finish(links)
+            watch.finish([peer for peer in links if peer < FIRST_HOST])
     return result
 
 
-Place = tuple[int, Roster, Network]
+def _dismiss_clients(watch: Watch, inbox: Inbox) -> bool:
+    """Whether either server gave up on a rank of clients."""
+    watch.say_goodbye(list(inbox.links))
+    verdict = b"none" if inbox.await_goodbyes() else _STRAGGLERS
+    other = watch.links[1 - watch.rank]
+    other.send(memoryview(verdict))
+    return _STRAGGLERS in (verdict, bytes(other.receive()))
+
+
+@dataclass
+class _Place:
+    rank: int
+    roster: Roster
+    network: Network
+    has_stragglers: bool = False
 
 
 @contextmanager
-def _over_mpi(comm: Any, clients: int, timeout: float) -> Iterator[Place]:
+def _over_mpi(comm: Any, clients: int, timeout: float) -> Iterator[_Place]:
     try:
         mpi = load_mpi()
     except SecflError as error:
@@ -126,8 +150,11 @@ def _over_mpi(comm: Any, clients: int, timeout: float) -> Iterator[Place]:
         raise SystemExit(f"secfl: {error}") from None
     try:
         network = MpiNetwork(comm, roster, timeout)
-        yield comm.rank, roster, network
-        network.comm.Free()
+        yield (place := _Place(comm.rank, roster, network))
+        if place.has_stragglers:
+            abandon_at_exit(network, comm.rank == 0)
+        else:
+            network.comm.Free()
     except KeyboardInterrupt:
         abort("", 130)
     except BaseException as error:
@@ -137,25 +164,26 @@ def _over_mpi(comm: Any, clients: int, timeout: float) -> Iterator[Place]:
 
 
 @contextmanager
-def _over_own_channels(links: Links, clients: int, timeout: float) -> Iterator[Place]:
+def _over_own_channels(links: Links, clients: int, timeout: float) -> Iterator[_Place]:
     roster = Roster(links.size, clients)
-    network = OwnNetwork(links, roster, timeout)
+    network = OwnNetwork(links, roster)
+    wires = network.wires.values()
     try:
-        yield links.rank, roster, network
+        yield _Place(links.rank, roster, network)
     finally:
-        for wire in network.wires.values():
-            wire.close(_LAST_WORDS / len(network.wires))
+        network.wait(lambda: all(wire.is_flushed() for wire in wires), _LAST_WORDS)
+        for wire in wires:
+            wire.close()
 
 
 @contextmanager
-def _telling_of_failure(links: Iterable[EncryptedChannel]) -> Iterator[None]:
+def _telling_of_failure(links: Iterable[Link]) -> Iterator[None]:
     """Without MPI there is no abort, and peers would wait out their deadlines."""
     try:
         yield
     except BaseException as error:
         for link in links:
-            with suppress(PeerError):
-                link.report(error)
+            link.report(error)
         raise
 
 

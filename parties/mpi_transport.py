@@ -1,19 +1,19 @@
-"""Channels over MPI that wait without taking a core from the ranks that work.
+"""Wires over MPI that wait without taking a core from the ranks that work.
 
-MPI's blocking calls spin. Here a wait spins only briefly, then sleeps for ever longer. It never
-sleeps during a transfer, which may need both ends to keep copying.
+MPI's blocking calls spin. Here a wait spins only briefly, then sleeps for ever longer. It does
+not sleep during a transfer, which may need both ends to keep copying, unless that has stalled.
 """
 
-import math
 import os
 import time
 from collections import deque
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 from secfl.parties.mpi_world import load_mpi
-from secfl.parties.roster import SERVERS, Roster, patience
+from secfl.parties.roster import FIRST_HOST, SERVERS, Roster
+from secfl.parties.wire import check_size
 from secfl.protocols.channel import Bytes
 from secfl.protocols.errors import PeerError
 from secfl.protocols.memory import allocate
@@ -28,123 +28,133 @@ _SPIN_PER_BYTE = 10e-9
 
 _SMALL = 8000  # bytes that travel without a header
 _PIECE = 1 << 30  # Open MPI refuses messages of over 2 GiB
+_CLIENT_PIECE = 4 << 20  # so that a server can tell a long upload from a stalled one
 _WINDOW = 4 << 20  # bytes by which the dealer or a client may run ahead of a server
+_STALL, _STALL_PER_BYTE = 2.0, 50e-9  # seconds after which a transfer is not worth spinning for
 
-_WHOLE, _HEADER, _PAYLOAD = range(3)  # tags
+_WHOLE, _HEADER, _PAYLOAD, _UNUSED = range(4)  # tags
 
 
-class _Outgoing(NamedTuple):
+@dataclass(slots=True)
+class _Outgoing:
+    #: Of a large frame, the first is its header, which completes when the receiver starts on it.
     requests: list[Any]
     size: int
-    header: Any = None  # completes when the receiver starts on the payload
+    hot_until: float | None = None
 
 
 class MpiNetwork:
-    """One rank's channels, on a private copy of the communicator."""
+    """One rank's wires, on a private copy of the communicator."""
+
+    is_secure = outlives_clients = False
 
     def __init__(self, comm: Any, roster: Roster, timeout: float) -> None:
         self.mpi, self.rank = load_mpi(), int(comm.rank)
-        self.wires: dict[int, MpiChannel] = {}
-        #: The channels whose large messages may not all have been taken yet.
-        self.loaded: set[MpiChannel] = set()
+        self.wires: dict[int, MpiWire] = {}
+        #: The wires that may have a large frame on its way.
+        self.loaded: set[MpiWire] = set()
         self._longest_sleep = _CROWDED_SLEEP if roster.ranks >= _CROWD else _LONGEST_SLEEP
         self.comm, joined = comm.Idup()
         if not self.wait(joined.Test, timeout):
             raise PeerError(f"not every rank joined within {timeout:g} s")
         for peer in roster.peers_of(self.rank):
-            name = roster.title(peer)
-            self.wires[peer] = MpiChannel(self, peer, name, patience(self.rank, peer, timeout))
+            self.wires[peer] = MpiWire(self, peer, roster.title(peer))
 
-    def wait(self, done: Callable[[], bool], timeout: float, spin: float = _SPIN) -> bool:
-        """Whether `done` came true in time. It does not sleep for the first `spin` seconds."""
-        start = time.monotonic()
+    def wait(self, done: Callable[[], bool], timeout: float, spin: float = 0.0) -> bool:
+        start, spin = time.monotonic(), max(spin, _SPIN)
         while not done():
             waited = time.monotonic() - start
             if waited > timeout:
                 return False
-            if waited < spin or self._is_sending():
+            if waited < spin or any(wire.is_copying() for wire in list(self.loaded)):
                 os.sched_yield()
             else:
                 time.sleep(min(max(waited / 8, _SHORTEST_SLEEP), self._longest_sleep))
                 # MPICH takes in one waiting message a poll, and other peers' may be ahead of ours.
                 for _ in range(_POLLS_A_PEER * len(self.wires)):
-                    if done():
-                        return True
+                    self.comm.Iprobe(self.rank, _UNUSED)
         return True
 
-    def _is_sending(self) -> bool:
-        return any(channel.is_sending() for channel in list(self.loaded))
 
-
-class MpiChannel:
-    def __init__(self, network: MpiNetwork, peer: int, name: str, timeout: float) -> None:
-        self._network, self._peer, self._name, self._timeout = network, peer, name, timeout
+class MpiWire:
+    def __init__(self, network: MpiNetwork, peer: int, name: str) -> None:
+        self._network, self._peer, self._name = network, peer, name
         self._comm, self._mpi = network.comm, network.mpi
-        self._inbox, self._status = memoryview(bytearray(_SMALL)), self._mpi.Status()
+        self.heard, self.spin = time.monotonic(), 0.0
         self._outgoing: deque[_Outgoing] = deque()
-        self._unsent, self._spin = 0, _SPIN
-        # Servers send to each other at the same time, so they must never wait in `send`.
-        self._window = math.inf if network.rank in SERVERS else _WINDOW
+        self._unsent = 0
+        self._inbox, self._status = memoryview(bytearray(_SMALL)), self._mpi.Status()
+        self._request: Any = None
+        self._frame: memoryview | None = None  # a large one, while it comes
+        self._pieces: Iterator[slice] = iter(())
+        self._hot_until = 0.0
 
-    def send(self, message: memoryview) -> None:
-        size, comm = len(message), self._comm
-        if self._peer in SERVERS and self._network.rank in SERVERS:
-            self._spin = min(_SPIN + size * _SPIN_PER_BYTE, _LONGEST_SLEEP)
+    def post(self, frame: memoryview) -> None:
+        size, comm, peer, rank = len(frame), self._comm, self._peer, self._network.rank
+        if peer in SERVERS and rank in SERVERS:
+            self.spin = min(_SPIN + size * _SPIN_PER_BYTE, _LONGEST_SLEEP)
         if size <= _SMALL:
-            self._post(_Outgoing([comm.Isend(message, self._peer, _WHOLE)], size))
-            return
-        if self._unsent > self._window:
-            self._drain_to(self._window)
-        header = comm.Issend(size.to_bytes(8), self._peer, _HEADER)
-        pieces = [comm.Isend(message[span], self._peer, _PAYLOAD) for span in spans(size, _PIECE)]
-        self._post(_Outgoing([header, *pieces], size, header))
-        self._network.loaded.add(self)
-
-    def receive(self) -> Bytes:
-        request = self._comm.Irecv(self._inbox, self._peer, self._mpi.ANY_TAG)
-        self._await(partial(request.Test, self._status), "sent nothing", self._spin)
-        if self._status.Get_tag() == _WHOLE:
-            return bytearray(self._inbox[: self._status.Get_count()])
-        message = allocate(int.from_bytes(self._inbox[:8])).data
-        for span in spans(len(message), _PIECE):
-            request = self._comm.Irecv(message[span], self._peer, _PAYLOAD)
-            self._await(request.Test, "stalled in mid-message", spin=math.inf)
-        return message
-
-    def has_message(self) -> bool:
-        return bool(self._comm.Iprobe(self._peer, self._mpi.ANY_TAG))
-
-    def flush(self) -> None:
-        self._drain_to(-1)
-
-    def is_sending(self) -> bool:
-        """Whether the peer is taking a large message right now."""
+            # A heartbeat counts as unsent until it is read. Unread ones would fill MPI's buffers.
+            send = comm.Isend if size or peer < FIRST_HOST else comm.Issend
+            requests = [send(frame, peer, _WHOLE)]
+        else:
+            requests = [comm.Issend(size.to_bytes(8), peer, _HEADER)]
+            requests += [comm.Isend(frame[span], peer, _PAYLOAD) for span in _pieces(size, rank)]
+            self._network.loaded.add(self)
+        self._outgoing.append(_Outgoing(requests, size))
+        self._unsent += size
         self._reap()
-        if not self._outgoing:
+
+    def poll(self, limit: float) -> Bytes | None:
+        if self._request is None:
+            self._request = self._comm.Irecv(self._inbox, self._peer, self._mpi.ANY_TAG)
+        while self._request.Test(self._status):
+            self.heard, self._request = time.monotonic(), None
+            if self._frame is None:
+                if self._status.Get_tag() == _WHOLE:
+                    return bytearray(self._inbox[: self._status.Get_count()])
+                check_size(size := int.from_bytes(self._inbox[:8]), limit, self._name)
+                self._frame, self._pieces = allocate(size).data, _pieces(size, self._peer)
+                self._network.loaded.add(self)
+            if (span := next(self._pieces, None)) is None:
+                frame, self._frame = self._frame, None
+                return frame
+            self._request = self._comm.Irecv(self._frame[span], self._peer, _PAYLOAD)
+            self._hot_until = _stalled_by(span.stop - span.start)
+        return None
+
+    def is_flushed(self) -> bool:
+        self._reap()
+        return not self._outgoing
+
+    def is_full(self) -> bool:
+        if self._unsent > _WINDOW:
+            self._reap()
+        return bool(self._outgoing) and self._unsent - self._outgoing[-1].size > _WINDOW
+
+    def close(self) -> None:
+        """MPI cannot cancel a send."""
+
+    def is_copying(self) -> bool:
+        """Whether a large frame is under way right now, in either direction."""
+        if self._frame is not None and time.monotonic() < self._hot_until:
+            return True
+        if self.is_flushed():
             self._network.loaded.discard(self)
             return False
-        header = self._outgoing[0].header
-        return header is not None and bool(header.Test())
-
-    def _post(self, message: _Outgoing) -> None:
-        self._outgoing.append(message)
-        self._unsent += message.size
-        self._reap()
+        first = self._outgoing[0]
+        if first.hot_until is None and first.size > _SMALL and first.requests[0].Test():
+            first.hot_until = _stalled_by(first.size)
+        return time.monotonic() < (first.hot_until or 0.0)
 
     def _reap(self) -> None:
         while self._outgoing and self._mpi.Request.Testall(self._outgoing[0].requests):
             self._unsent -= self._outgoing.popleft().size
 
-    def _drain_to(self, size: float) -> None:
-        def drained() -> bool:
-            self._reap()
-            return self._unsent <= size or not self._outgoing
 
-        self._await(drained, "read nothing")
+def _pieces(size: int, sender: int) -> Iterator[slice]:
+    return spans(size, _PIECE if sender < FIRST_HOST else _CLIENT_PIECE)
 
-    def _await(self, done: Callable[[], bool], failure: str, spin: float = _SPIN) -> None:
-        if not self._network.wait(done, self._timeout, spin):
-            raise PeerError(
-                f"{self._name} {failure} for {self._timeout:g} s. "
-                "If it is only slow, raise the timeout."
-            )
+
+def _stalled_by(size: int) -> float:
+    return time.monotonic() + _STALL + size * _STALL_PER_BYTE

@@ -1,5 +1,6 @@
 """Loading MPI, and ending a job."""
 
+import atexit
 import contextlib
 import functools
 import os
@@ -62,6 +63,20 @@ def abort(report: str, status: int = 1) -> NoReturn:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own notice would bury ours
     load_mpi().COMM_WORLD.Abort(status)
     raise SystemExit(status)
+
+
+def abandon_at_exit(network: object, aborts: bool) -> None:
+    """MPI would wait for ever for a stalled rank, so one rank `aborts` the job as it exits.
+
+    The network is kept until then: MPI may still write to its buffers.
+    """
+
+    def abandon(_: object) -> None:
+        if aborts:
+            time.sleep(5 * _TIME_TO_PRINT)  # for the other ranks' last words
+            abort("", int(hasattr(sys, "last_value")))  # which an uncaught exception sets
+
+    atexit.register(abandon, network)
 
 
 def _unlink_shared_memory() -> None:

@@ -1,19 +1,19 @@
-"""An application's own channels, made safe: every wait gets a deadline, and `send` never blocks."""
+"""An application's own channels, as wires: threads make the calls that may block."""
 
 import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from secfl.parties.roster import SERVERS, Roster, patience
+from secfl.parties.roster import Roster
+from secfl.parties.wire import LONGEST_NAP
 from secfl.protocols.channel import Bytes, Channel
 from secfl.protocols.errors import PeerError
 
-_MESSAGES_AHEAD = 8  # of a server, for the dealer or a client
-_POLL = 1e-3  # seconds
+_FRAMES_AHEAD = 8  # of a server, for the dealer or a client
 
 
 class Links(NamedTuple):
@@ -28,77 +28,80 @@ class Links(NamedTuple):
 
 
 class OwnNetwork:
-    def __init__(self, links: Links, roster: Roster, timeout: float) -> None:
+    is_secure = outlives_clients = False
+
+    def __init__(self, links: Links, roster: Roster) -> None:
         rank = links.rank
         if sorted(links.channels) != roster.peers_of(rank):
             raise ValueError(f"rank {rank} needs channels to ranks {roster.peers_of(rank)}")
-        window = None if rank in SERVERS else _MESSAGES_AHEAD
+        self._news = threading.Event()
         self.wires = {
-            peer: GuardedChannel(channel, roster.title(peer), patience(rank, peer, timeout), window)
+            peer: ThreadedWire(channel, roster.title(peer), self._news)
             for peer, channel in sorted(links.channels.items())
         }
 
-    def wait(self, done: Callable[[], bool], timeout: float) -> bool:
+    def wait(self, done: Callable[[], bool], timeout: float, spin: float = 0.0) -> bool:
         deadline = time.monotonic() + timeout
         while not done():
-            if time.monotonic() > deadline:
+            if (left := deadline - time.monotonic()) < 0:
                 return False
-            time.sleep(_POLL)
+            self._news.wait(min(left, LONGEST_NAP))
+            self._news.clear()
         return True
 
 
-class GuardedChannel:
+class ThreadedWire:
     """Calls a channel's `send` from one thread and its `receive` from another. Either may block."""
 
-    def __init__(self, channel: Channel, peer: str, timeout: float, window: int | None) -> None:
-        self._channel, self._peer, self._timeout, self._window = channel, peer, timeout, window
-        self._sender, self._receiver = _Worker(), _Worker()
+    spin = 0.0
+
+    def __init__(self, channel: Channel, peer: str, news: threading.Event) -> None:
+        self._channel, self._peer, self.heard = channel, peer, time.monotonic()
+        self._sender, self._receiver = _Worker(news), _Worker(news)
         self._sends: deque[Future[Any]] = deque()
         self._incoming: Future[Any] | None = None
+        self._error: BaseException | None = None
 
-    def send(self, message: memoryview) -> None:
-        self._sends.append(self._sender.submit(lambda: self._channel.send(message)))
-        while self._sends and self._sends[0].done():
-            self._result(self._sends.popleft(), "read nothing")
-        if self._window:
-            self.flush(self._window)
+    def post(self, frame: memoryview) -> None:
+        if not self._error:
+            self._sends.append(self._sender.submit(lambda: self._channel.send(frame)))
+            self._reap()
 
-    def receive(self) -> Bytes:
-        message: Bytes = self._result(self._listen(), "sent nothing")
-        self._incoming = None
-        return message
+    def poll(self, limit: float) -> Bytes | None:
+        self._incoming = self._incoming or self._receiver.submit(self._channel.receive)
+        if not self._incoming.done():
+            return None
+        if error := self._incoming.exception():
+            raise PeerError(f"the link to {self._peer} failed: {self._error or error!r}") from error
+        frame: Bytes = self._incoming.result()
+        self._incoming, self.heard = None, time.monotonic()
+        return frame
 
-    def has_message(self) -> bool:
-        return self._listen().done()
+    def is_flushed(self) -> bool:
+        self._reap()
+        return not self._sends
 
-    def flush(self, leave: int = 0) -> None:
-        while len(self._sends) > leave:
-            self._result(self._sends.popleft(), "read nothing")
+    def is_full(self) -> bool:
+        self._reap()
+        return len(self._sends) > _FRAMES_AHEAD
 
-    def close(self, grace: float) -> None:
-        """Give unsent messages a last chance, and let the threads go."""
-        wait(self._sends, grace)
+    def close(self) -> None:
+        """Let the threads go, once they have done what they were given."""
+        self._error = self._error or PeerError("it was closed")
         self._sender.stop()
         self._receiver.stop()
 
-    def _listen(self) -> Future[Any]:
-        self._incoming = self._incoming or self._receiver.submit(self._channel.receive)
-        return self._incoming
-
-    def _result(self, call: Future[Any], failure: str) -> Any:
-        try:
-            error = call.exception(self._timeout)
-        except TimeoutError:
-            raise PeerError(f"{self._peer} {failure} for {self._timeout:g} s") from None
-        if error:
-            raise PeerError(f"the link to {self._peer} failed: {error!r}") from error
-        return call.result()
+    def _reap(self) -> None:
+        while self._sends and self._sends[0].done():
+            error = self._sends.popleft().exception()
+            self._error = self._error or error
 
 
 class _Worker:
     """Unlike an executor's thread, it does not keep the process alive if a call never returns."""
 
-    def __init__(self) -> None:
+    def __init__(self, news: threading.Event) -> None:
+        self._news = news
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
         self._calls = queue.SimpleQueue()
         threading.Thread(target=self._work, name="secfl link", daemon=True).start()
@@ -117,3 +120,4 @@ class _Worker:
                 future.set_result(call())
             except Exception as error:
                 future.set_exception(error)
+            self._news.set()

@@ -32,7 +32,10 @@ class Roster:
         return FIRST_HOST + client % (self.ranks - FIRST_HOST)
 
     def hosted_by(self, rank: int) -> tuple[int, ...]:
-        return tuple(range(rank - FIRST_HOST, self.clients, self.ranks - FIRST_HOST))
+        return tuple(self.range_of(rank))
+
+    def range_of(self, rank: int) -> range:
+        return range(rank - FIRST_HOST, self.clients, self.ranks - FIRST_HOST)
 
     def peers_of(self, rank: int) -> list[int]:
         return [p for p in (range(self.ranks) if rank in SERVERS else SERVERS) if p != rank]

@@ -1,7 +1,9 @@
 """The jobs that the tests start under mpiexec. Usage: programs.py NAME [ARGUMENT...]"""
 
 import json
+import math
 import os
+import signal
 import sys
 import time
 import tracemalloc
@@ -9,8 +11,8 @@ import zlib
 
 import numpy as np
 
-from secfl.parties import mpi_transport, run_federation, run_mpi
-from secfl.parties.encryption import EncryptedChannel
+from secfl.parties import inbox, mpi_transport, run_federation, run_mpi
+from secfl.parties.liveness import Watch
 from secfl.parties.roster import Roster
 from secfl.protocols import MeanPlan, RangeError, two_means
 
@@ -62,22 +64,23 @@ def beside_the_application():
 def crossing_messages(*sizes):
     """Both servers send everything before either receives anything."""
     network = mpi_transport.MpiNetwork(world(), Roster(3), timeout=60)
+    watch = Watch(network, world().rank, Roster(3), timeout=60)
+    watch.greet()
     if world().rank < 2:
-        link = EncryptedChannel(network.wires[1 - world().rank], "the other server")
+        link = watch.links[1 - world().rank]
         sent = []
         for size in map(int, sizes):
             message = np.resize(np.random.default_rng(size).integers(0, 256, 9973, np.uint8), size)
             sent.append((size, zlib.crc32(message)))
             link.send(message.data)
         show(sent == [(len(m), zlib.crc32(m)) for m in (link.receive() for _ in sent)])
-    for wire in network.wires.values():
-        wire.flush()
+    watch.finish(list(watch.links))
 
 
 def eavesdropped():
     """Whether a recognisable message can be seen in what MPI carries."""
-    seen, send = [], mpi_transport.MpiChannel.send
-    mpi_transport.MpiChannel.send = lambda link, m: (seen.append(bytes(m)), send(link, m))
+    seen, send = [], mpi_transport.MpiWire.post
+    mpi_transport.MpiWire.post = lambda link, m: (seen.append(bytes(m)), send(link, m))
 
     def client(client):
         client.send({"word": "swordfish"}, {"a": np.frombuffer(b"swordfish" * 2000, np.uint8)})
@@ -187,9 +190,10 @@ def first_come():
 
     def server(server):
         if server.party == 0:
-            early = sorted(server.receive_any()[0] for _ in range(2))
+            arrivals = server.arrivals(round=0, deadline=None)
+            early = sorted(next(arrivals)[0] for _ in range(2))
             server.send([0], {})
-            return [early, server.receive_any()[0]]
+            return [early, next(arrivals)[0]]
         return None
 
     def client(client):
@@ -198,6 +202,37 @@ def first_come():
         client.send({}, to=[0])
 
     show(run_federation(server, client, clients=3))
+
+
+def stalls(size="500000", deadline="1"):
+    """Clients 0 and 1 stall for good, in mid-upload and at rest. Client 2 is a round late."""
+    plan, size, deadline = MeanPlan(bound=10, clients=6), int(size), float(deadline)
+
+    def server(server):
+        means = []
+        for round in range(3):
+            ready = server.available()
+            server.send(ready, {"round": round}, {"model": np.zeros(size, np.float32)})
+            mean = server.mean(plan, ready, round=round, deadline=deadline if round else math.inf)
+            means.append([mean.clients, np.unique(mean.value.round(5))])
+        server.send(None, {})
+        return means
+
+    def client(client):
+        number = client.number
+        while (round := client.receive().header.get("round")) is not None:
+            if (round, number) == (1, 0):
+                client.share(np.full(size, number, np.float32), plan, round=round)
+                os.kill(os.getpid(), signal.SIGSTOP)
+            if (round, number) == (1, 1):
+                os.kill(os.getpid(), signal.SIGSTOP)
+            time.sleep(1.5 * deadline * ((round, number) == (1, 2)))
+            client.share(np.full(size, number, np.float32), plan, round=round)
+        return f"client {number} is done"
+
+    inbox._GRACE = 1.5 * deadline
+    show(f"pid {os.getpid()}")
+    show(run_federation(server, client, clients=6, timeout=60))
 
 
 def processor_share_while_waiting():

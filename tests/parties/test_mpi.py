@@ -113,6 +113,21 @@ def test_a_mishap_ends_the_job_with_one_message_and_leaves_nothing(mpirun, misha
         time.sleep(0.05)
 
 
+def test_stalled_clients_hold_up_neither_the_round_nor_the_end_of_the_job(job):
+    """Without single-copy transfer, client 0 stops with its upload under way."""
+    start = time.monotonic()
+    lines = job(9, "stalls", env={"MPIR_CVAR_CH4_CMA_ENABLE": "0"})
+    assert time.monotonic() - start < 30
+    first, second = (line for line in lines if isinstance(line, list))
+    assert first == second
+    assert first[:2] == [[[0, 1, 2, 3, 4, 5], [2.5]], [[3, 4, 5], [4]]]
+    assert {f"client {number} is done" for number in (2, 3, 4, 5)} <= set(map(str, lines))
+    processes = re.findall(r"pid (\d+)", str(lines))
+    while any(map(is_running, processes)):
+        assert time.monotonic() - start < 35
+        time.sleep(0.05)
+
+
 def is_running(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
     return state.strip()[:1] not in ("", "Z")
