@@ -107,7 +107,7 @@ class DealtSource:
 
     def __init__(self, server: int, dealer: Channel, word: Word, meter: Meter) -> None:
         self._server, self._dealer, self._word, self._meter = server, dealer, word, meter
-        self._generator = Generator(bytes(dealer.receive()))
+        self.generator = Generator(bytes(dealer.receive()))
         self._streams = 0
         self._pool: dict[Correlation, _Stock] = {}
         meter.dealt(2 * SEED_BYTES)
@@ -127,7 +127,7 @@ class DealtSource:
         return Mask(self._reserve(1), shape)
 
     def share_of(self, mask: Mask) -> Ring:
-        return _mask_share(self._generator, mask, self._word)
+        return _mask_share(self.generator, mask, self._word)
 
     def product(
         self, operation: Bilinear, pairs: Sequence[tuple[Mask, Mask]], shape: Shape
@@ -152,9 +152,9 @@ class DealtSource:
         for stream, span in enumerate(spans(size, block), first):
             count = span.stop - span.start
             if self._server == 0:
-                yield span, _expand(self._generator, stream, _slots(masks + derived, count))
+                yield span, _expand(self.generator, stream, _slots(masks + derived, count))
             else:
-                own = _expand(self._generator, stream, _slots(masks, count))
+                own = _expand(self.generator, stream, _slots(masks, count))
                 yield span, own + unpack(self._dealer.receive(), _slots(derived, count))
 
     def _from_pool(self, kind: Correlation, size: int, block: int) -> list[Ring]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -28,6 +28,17 @@ class Opening(NamedTuple):
     to: int | None = None
 
 
+class Watcher(Protocol):
+    """Is told of the steps that a program answers for itself. The audit has one."""
+
+    def opening(self, opening: Opening) -> None: ...
+
+    def assumption(
+        self, operation: str, share: Ring, interval: tuple[float, float], scale: int
+    ) -> None:
+        """The numbers behind this share, in units of 2^-scale, are taken to lie in the interval."""
+
+
 class Party:
     """Every message carries the tag of the step it belongs to, so servers cannot drift apart."""
 
@@ -41,6 +52,7 @@ class Party:
         self.one = self.word.type(index == 0)
         #: Every way to open an array counts it here, unless it is given a mask to open it under.
         self.openings: Counter[Opening] = Counter()
+        self.watcher: Watcher | None = None
         self._peer = peer
         self._ended: ProtocolError | None = None
         self._tag = _OBJECTION
@@ -86,7 +98,10 @@ class Party:
 
         A server that is not meant to learn it receives nothing, and gets zeros.
         """
-        self.openings[Opening(self.meter.operation, share.shape, to)] += 1
+        opening = Opening(self.meter.operation, share.shape, to)
+        self.openings[opening] += 1
+        if self.watcher:
+            self.watcher.opening(opening)
         return self._open_by_blocks(share, to)
 
     def open_offset(self, x: Ring, r: Ring) -> Ring:

@@ -106,6 +106,8 @@ class Session:
     def adopt(self, share: Ring, interval: tuple[float, float], scale: int, error: float) -> Shared:
         """`from_share` for words of the ring's type that nobody else holds a reference to."""
         tag = self._begin_input("from_share", (share.shape, interval, scale))
+        if self.core.watcher:
+            self.core.watcher.assumption("from_share", share, interval, scale)
         return Shared(self.core, Value(share, *self._enclose(interval, scale), scale, error), tag)
 
     def close(self) -> None:

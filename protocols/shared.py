@@ -111,6 +111,8 @@ class Shared:
     def assume_range(self, low: float, high: float) -> "Shared":
         """Narrow `bound`, unchecked. Later results are wrong if an element lies outside it."""
         interval = as_interval((low, high))
+        if watcher := self._party.watcher:
+            watcher.assumption("assume_range", self._value.share, interval, self._value.scale)
         return self._local("assume_range", interval, self._value.within(*interval))
 
     def with_precision(self, fraction_bits: int) -> "Shared":

@@ -30,8 +30,12 @@ def simulate(
     codec: FixedPoint = DEFAULT_CODEC,
     block: int = BLOCK,
     timeout: float = TIMEOUT,
+    session: type[Session] = Session,
 ) -> T:
-    """Run a program on both servers, and return server 0's result. An error on either is raised."""
+    """Run a program on both servers, and return server 0's result. An error on either is raised.
+
+    `session` may be a subclass that watches the channels, as the audit's does.
+    """
     check_timeout(timeout)
     dealer = Dealer()
     inboxes = Inbox(), Inbox()
@@ -40,7 +44,7 @@ def simulate(
     def serve(party: int) -> T:
         peer = _Pipe(1 - party, inboxes[party], inboxes[1 - party], timeout)
         try:
-            mpc = Session(party, peer, _DealerCall(dealer, party), codec, block)
+            mpc = session(party, peer, _DealerCall(dealer, party), codec, block)
             result = program(mpc)
             mpc.close()
         except BaseException as error:

@@ -1,17 +1,82 @@
 """`secfl audit`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from secfl.commands.ranks import is_rank
+
 
 def audit(
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[TARGET]",
+            help="Your program, as module:name or file.py:name. Default: secfl itself.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For audit.json and audit.html. Default: under runs/."),
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Every check, on less data.")] = False,
+    seed: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, help="Repeat the inputs. Masks and noise never repeat."),
+    ] = None,
+    mpi: Annotated[
+        bool, typer.Option("--mpi", help="Start three MPI ranks for the servers and the dealer.")
+    ] = False,
+    ring_bits: Annotated[
+        int | None, typer.Option(metavar="N", help="For a program. Default: 64.")
+    ] = None,
+    fraction_bits: Annotated[
+        int | None, typer.Option(metavar="N", help="For a program. Default: 20.")
+    ] = None,
     install_crypten: Annotated[
-        bool, typer.Option("--install-crypten", help="Install CrypTen for the cross-check.")
+        bool,
+        typer.Option("--install-crypten", help="Install CrypTen for the cross-check, and stop."),
     ] = False,
 ) -> None:
-    """Prepare the cross-check of the protocols against CrypTen."""
+    """Test that the protocols are right, and open only what they say.
+
+    It runs in one process, unless it is given --mpi or was started by mpirun -n 3. The exit status
+    is 1 if a check fails.
+    """
+    import secrets
+    from contextlib import nullcontext
+
+    from secfl.audit import folder, ranks, subjects, terminal
+    from secfl.audit.children import start_ranks
     from secfl.audit.crypten.install import install
+    from secfl.audit.harness import in_process
+    from secfl.errors import ConfigError
+    from secfl.protocols import FixedPoint
 
     if install_crypten:
         install()
+        return
+    widths = {"ring_bits": ring_bits, "fraction_bits": fraction_bits}
+    ring = {name: bits for name, bits in widths.items() if bits is not None}
+    if target is not None and (quick or mpi or is_rank() or seed is not None):
+        raise ConfigError("--quick, --seed, --mpi and mpirun are for the audit of secfl itself.")
+    if ring and target is None:
+        raise ConfigError("--ring-bits and --fraction-bits are for the audit of a program.")
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    if mpi and not is_rank():
+        raise typer.Exit(start_ranks(folder.prepare(out), seed, quick))
+
+    with ranks.joined() if is_rank() else nullcontext(in_process) as run:
+        if run is None:
+            return
+        place = out and folder.prepare(out)
+        if target is not None:
+            report = subjects.audit_named_program(target, FixedPoint(**ring))
+        else:
+            with terminal.progress() as announce:
+                report = subjects.audit_secfl(run, seed, quick, announce)
+        place = place or folder.prepare(None)
+        folder.save(report, place)
+    terminal.show(report, str(place / folder.PAGE))
+    raise typer.Exit(int(report.status == "failed"))

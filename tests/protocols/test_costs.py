@@ -1,48 +1,9 @@
-"""Each protocol's declared cost is its measured one, and the meter counts what really moves."""
+"""The meter counts what really moves. The audit compares the wire with each protocol's formula."""
 
 import numpy as np
 import pytest
 
-from secfl.protocols import Cost, FixedPoint, MeanPlan, aggregation, beaver, simulate, simulation
-from secfl.protocols.comparison import is_negative, is_negative_cost
-from secfl.protocols.party import Party
-from secfl.protocols.truncation import truncate, truncate_cost
-
-# name: (protocol, its operands' shapes, its formula)
-PROTOCOLS = {
-    "open": (Party.open, [(9000,)], lambda p: p.open_cost(9000)),
-    "small product": (beaver.multiply, [(6,)] * 2, lambda p: beaver.multiply_cost(p, 6)),
-    "product": (beaver.multiply, [(5000,)] * 2, lambda p: beaver.multiply_cost(p, 5000)),
-    "dot": (beaver.matmul, [(1, 5000), (5000, 1)], lambda p: beaver.matmul_cost(p, 1, 5000, 1)),
-    "square": (beaver.matmul, [(40, 90), (90, 30)], lambda p: beaver.matmul_cost(p, 40, 90, 30)),
-    "tall": (beaver.matmul, [(900, 8), (8, 2)], lambda p: beaver.matmul_cost(p, 900, 8, 2)),
-    "wide": (beaver.matmul, [(2, 8), (8, 900)], lambda p: beaver.matmul_cost(p, 2, 8, 900)),
-    "gram": (beaver.twice_gram, [(10, 900)], lambda p: beaver.twice_gram_cost(p, 10, 900)),
-    "truncation": (
-        lambda p, x: truncate(p, x, 12),
-        [(9000,)],
-        lambda p: truncate_cost(p, 9000, 12),
-    ),
-    "sign": (
-        lambda p, x: is_negative(p, x, 23),
-        [(9024,)],
-        lambda p: is_negative_cost(p, 9024, 23),
-    ),
-}
-
-
-@pytest.mark.parametrize("bits", [32, 64])
-@pytest.mark.parametrize("name", PROTOCOLS)
-def test_a_protocol_costs_what_its_formula_says(name, bits):
-    protocol, shapes, formula = PROTOCOLS[name]
-
-    def program(mpc):
-        mpc.core.begin("protocol")
-        protocol(mpc.core, *(np.zeros(shape, mpc.codec.word) for shape in shapes))
-        assert mpc.costs["protocol"] == formula(mpc.core)
-        return mpc.costs["protocol"]
-
-    assert simulate(program, codec=FixedPoint(bits, 12), block=1024).rounds > 0
+from secfl.protocols import Cost, MeanPlan, aggregation, simulate, simulation
 
 
 def test_opening_a_mean_costs_what_its_formula_says():

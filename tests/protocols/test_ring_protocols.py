@@ -31,11 +31,6 @@ def test_products_wrap_like_integers(in_ring, bits, size):
     assert np.array_equal(in_ring(beaver.multiply, bits, x, y, block=8192), wrapped(x * y, bits))
 
 
-def test_every_product_of_two_bytes_is_right(in_ring):
-    x, y = np.arange(-128, 128)[:, None], np.arange(-128, 128)
-    assert np.array_equal(in_ring(beaver.multiply, 8, x, y), wrapped(x * y, 8))
-
-
 @pytest.mark.parametrize("bits", WIDTHS)
 @pytest.mark.parametrize(
     ("left", "right"),
@@ -76,16 +71,6 @@ def test_truncation_errs_by_less_than_one_unit_at_the_range_limits(in_ring, bits
         assert np.abs((result << shift) - x).max() < 2**shift
 
 
-@pytest.mark.parametrize("value", [5, -5, 8, 15, -16])
-def test_truncation_is_unbiased_even_on_shares_that_are_not_random(in_ring, value):
-    def truncate_trivial_shares(party, x):
-        return truncate(party, np.full(x.shape, value % 2**32, party.word) * party.one, 4)
-
-    size = 100_000
-    mean = in_ring(truncate_trivial_shares, 32, np.zeros(size, int)).mean()
-    assert abs(mean - value / 16) < 6.5 * 0.5 / size**0.5
-
-
 @pytest.mark.parametrize("bits", WIDTHS)
 @pytest.mark.parametrize("size", [1, 65, 9001])
 def test_signs_are_exact_at_every_width(in_ring, bits, size):
@@ -93,8 +78,3 @@ def test_signs_are_exact_at_every_width(in_ring, bits, size):
         x = integers(size, used)
         signs = in_ring(lambda p, z, used=used: is_negative(p, z, used), bits, x, block=2048)
         assert np.array_equal(signs, x < 0)
-
-
-def test_the_sign_of_every_byte_is_right_under_many_masks(in_ring):
-    x = np.tile(np.arange(-128, 128), 2000)
-    assert np.array_equal(in_ring(lambda party, z: is_negative(party, z, 8), 8, x), x < 0)

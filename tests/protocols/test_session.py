@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from secfl.protocols import (
     FixedPoint,
@@ -83,20 +82,6 @@ def test_integer_and_float_inputs_cause_the_same_messages(traffic):
     assert run(np.array([1, 3])) == run(np.array([1.0, 3.0]))
 
 
-def test_all_that_is_opened_on_the_way_is_uniform_and_never_repeats(traffic):
-    def program(mpc):
-        x = mpc.input(np.zeros(4096), owner=0, bound=1.0)
-        for _ in range(3):
-            x * x, x < 0.5, x[:64] * x[:64], x @ x[:, None]
-
-    simulate(program)
-    pairs = [(a[:-8], b[:-8]) for a, b in zip(*traffic, strict=True) if len(a) >= 256]
-    for combine in (np.add, np.bitwise_xor):
-        opened = np.concatenate([combine(*(np.frombuffer(m, "u8") for m in p)) for p in pairs])
-        assert stats.chisquare(np.bincount(opened.view(np.uint8), minlength=256)).pvalue > 1e-9
-        assert len(np.unique(opened)) == len(opened)
-
-
 def test_a_value_revealed_to_one_server_is_not_sent_to_the_other(traffic):
     seen = {}
 
@@ -130,16 +115,15 @@ def test_servers_that_run_different_programs_say_where_they_parted(step, complai
         simulate(lambda mpc: step(mpc.input(np.zeros(4), owner=0, bound=1), mpc.party), timeout=10)
 
 
-def test_servers_that_disagree_on_precision_or_a_bound_say_so(monkeypatch):
+def test_servers_that_disagree_on_precision_or_a_bound_say_so():
     with pytest.raises(ProtocolError, match=r"within \(-1, 1\).*within \(-2, 2\)"):
         simulate(lambda mpc: mpc.input(0, owner=0, bound=1 + mpc.party))
 
     def differing(party, peer, dealer, codec, block):
         return Session(party, peer, dealer, FixedPoint(64, 16 + party), block)
 
-    monkeypatch.setattr(simulation, "Session", differing)
     with pytest.raises(ProtocolError, match=r"fraction_bits=16.*fraction_bits=17"):
-        simulate(lambda mpc: None)
+        simulate(lambda mpc: None, session=differing)
 
 
 @pytest.mark.parametrize("party", [0, 1])

@@ -1,0 +1,29 @@
+"""Running secfl in other processes."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from secfl.audit.folder import JSON
+from secfl.errors import RunError
+
+
+def python_command() -> list[str]:
+    """-P keeps a user's random.py out of a child, unless this secfl itself came from there."""
+    return [sys.executable] if Path(__file__).parents[2] == Path.cwd() else [sys.executable, "-P"]
+
+
+def start_ranks(folder: Path, seed: int, quick: bool) -> int:
+    """Run the audit under mpiexec, and return its exit status."""
+    from secfl.launcher import mpiexec
+
+    audit = ["-m", "secfl", "audit", f"--out={folder}", f"--seed={seed}", *["--quick"] * quick]
+    command = [*mpiexec(), "-n", "3", *python_command(), *audit]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as job:
+        try:
+            status = job.wait()
+        finally:
+            job.terminate()
+    if not status and not (folder / JSON).exists():  # MPICH can exit 0 from a job cut short
+        raise RunError("The ranks ended before the audit did.")
+    return status

@@ -1,0 +1,82 @@
+"""Reading recorded messages, with no help from the protocols that sent them."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from secfl.audit.harness import View, Views
+from secfl.parties import message
+from secfl.protocols import Generator, ProtocolError
+from secfl.protocols.generator import SEED_BYTES
+from secfl.protocols.party import TAG_BYTES
+from secfl.protocols.ring import Array
+
+_NOTHING = np.zeros(0, np.uint8)
+
+
+class Round(NamedTuple):
+    """What each server sent the other in one exchange, without the tags."""
+
+    first: Array
+    second: Array
+
+    def readings(self) -> dict[str, Array]:
+        """Each way in which two messages of one length could be shares of something."""
+        first, second = self
+        sums = {
+            f"opened {8 * size}-bit sums": first.view(f"u{size}") + second.view(f"u{size}")
+            for size in (1, 2, 4, 8)
+        }
+        found = sums | {"opened exclusive ors": first ^ second}
+        return {name: values.view(np.uint8) for name, values in found.items()}
+
+
+def rounds(views: Views) -> list[Round]:
+    """Those between the session's greeting and its goodbye. Messages pair up by their tags."""
+    from_first, from_second = (view.from_peer[1:-1] for view in reversed(views))
+    answers: defaultdict[bytes, deque[Array]] = defaultdict(deque)
+    for sent in from_second:
+        answers[sent[-TAG_BYTES:].tobytes()].append(sent[:-TAG_BYTES])
+    found = []
+    for sent in from_first:
+        waiting = answers[sent[-TAG_BYTES:].tobytes()]
+        found.append(Round(sent[:-TAG_BYTES], waiting.popleft() if waiting else _NOTHING))
+    found += [Round(_NOTHING, sent) for waiting in answers.values() for sent in waiting]
+    return [exchange for exchange in found if any(map(len, exchange))]
+
+
+def uploads(view: View) -> Iterator[tuple[object, list[Array]]]:
+    """Each frame from a client: its header if it has one, and the bytes of its arrays."""
+    for frame in view.given.get("uploads", ()):
+        try:
+            *sender, (header, arrays) = message.decode(frame.data, "a client")
+            yield (sender, header), [array.reshape(-1).view(np.uint8) for array in arrays.values()]
+        except ProtocolError:
+            yield None, [frame]
+
+
+def uploaded(view: View) -> list[Array]:
+    return [array for _, arrays in uploads(view) for array in arrays]
+
+
+def expansions(views: Views, server: int, numbers: Sequence[int] = (0, 1)) -> list[Array]:
+    """The start of the streams of each seed that a client sent this server."""
+    size = max((len(array) for view in views for array in uploaded(view)), default=0)
+    seeds = [array.tobytes() for array in uploaded(views[server]) if len(array) == SEED_BYTES]
+    return [Generator(seed).stream(number, size) for seed in seeds for number in numbers]
+
+
+def as_words(data: Array) -> Array:
+    return data[: len(data) & ~7].view("<u8")
+
+
+def joined(parts: list[Array]) -> Array:
+    """The whole words of several byte strings, end to end."""
+    return np.concatenate([as_words(part) for part in [_NOTHING, *parts]])
+
+
+def is_full(words: Array) -> Array:
+    """Padding is zeros at a word's end, so a word whose last byte is not zero has none."""
+    return np.asarray(words >> 56 != 0)
