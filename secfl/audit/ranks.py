@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from secfl.audit.harness import Job, Runner, View, Views, play, session_for
-from secfl.parties.encryption import EncryptedChannel
+from secfl.parties.liveness import Watch
 from secfl.parties.mpi_transport import MpiNetwork
 from secfl.parties.mpi_world import abort, load_mpi
 from secfl.parties.roster import DEALER, Roster
@@ -28,18 +28,16 @@ def joined() -> Iterator[Runner | None]:
     comm = load_mpi().COMM_WORLD
     roster = Roster(comm.size)
     try:
-        network = MpiNetwork(comm, roster, TIMEOUT)
-        links = {p: EncryptedChannel(wire, roster.title(p)) for p, wire in network.wires.items()}
-        for link in links.values():
-            link.handshake()
+        watch = Watch(MpiNetwork(comm, roster, TIMEOUT), comm.rank, roster, TIMEOUT, "audit")
+        watch.greet()
+        links = watch.links
         if comm.rank == 0:
             yield lambda jobs: _lead(links, jobs)
             _lead(links, [])
         else:
             _follow(comm.rank, links)
             yield None
-        for wire in network.wires.values():
-            wire.flush()
+        watch.finish(list(links))
     except KeyboardInterrupt:
         abort("", 130)
     except SecflError as error:

@@ -25,8 +25,10 @@ def check(bench: Bench) -> Check:
 
 
 def _outline(view: View) -> list[object]:
+    envelopes, payloads = wire.opened_uploads(view.given.get("uploads", ()))
     return [
         *((len(sent), sent[-TAG_BYTES:].tobytes()) for sent in view.from_peer),
         *map(len, view.from_dealer),
-        *((header, [*map(len, arrays)]) for header, arrays in wire.uploads(view)),
+        *map(len, payloads),
+        *envelopes,
     ]

@@ -1,14 +1,14 @@
 """Reading recorded messages, with no help from the protocols that sent them."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from secfl.audit.harness import View, Views
-from secfl.parties import message
-from secfl.protocols import Generator, ProtocolError
+from secfl.parties.message import Envelope
+from secfl.protocols import Generator
 from secfl.protocols.generator import SEED_BYTES
 from secfl.protocols.party import TAG_BYTES
 from secfl.protocols.ring import Array
@@ -47,18 +47,13 @@ def rounds(views: Views) -> list[Round]:
     return [exchange for exchange in found if any(map(len, exchange))]
 
 
-def uploads(view: View) -> Iterator[tuple[object, list[Array]]]:
-    """Each frame from a client: its header if it has one, and the bytes of its arrays."""
-    for frame in view.given.get("uploads", ()):
-        try:
-            *sender, (header, arrays) = message.decode(frame.data, "a client")
-            yield (sender, header), [array.reshape(-1).view(np.uint8) for array in arrays.values()]
-        except ProtocolError:
-            yield None, [frame]
+def opened_uploads(frames: Sequence[Array]) -> tuple[list[Envelope], list[Array]]:
+    """A client sends an envelope, and then its payload."""
+    return [Envelope.decode(frame.data, "a client") for frame in frames[::2]], [*frames[1::2]]
 
 
 def uploaded(view: View) -> list[Array]:
-    return [array for _, arrays in uploads(view) for array in arrays]
+    return opened_uploads(view.given.get("uploads", ()))[1]
 
 
 def expansions(views: Views, server: int, numbers: Sequence[int] = (0, 1)) -> list[Array]:

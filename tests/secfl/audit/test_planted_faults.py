@@ -205,12 +205,12 @@ def a_row_whose_header_lists_its_zeros(wrap):
         zeros[:] = np.flatnonzero(values == 0).tolist()
         return original(client, values)
 
-    def encode(original, call, client, header, *arrays):
+    def describe(original, call, header, layout):
         more = {"zeros": zeros} if call == "share_row" else {}
-        return original(call, client, header | more, *arrays)
+        return original(call, header | more, layout)
 
     wrap(Client, "share_row", share_row)
-    wrap(message, "encode", encode)
+    wrap(message, "describe", describe)
 
 
 @caught_by(view_dealer, "comparisons")
