@@ -27,6 +27,10 @@ class Opening(NamedTuple):
     #: The one server that learnt it, or None for both.
     to: int | None = None
 
+    def __str__(self) -> str:
+        learner = "both servers" if self.to is None else f"server {self.to}"
+        return f"{self.operation} of shape {self.shape} to {learner}"
+
 
 class Watcher(Protocol):
     """Is told of the steps that a program answers for itself. The audit has one."""

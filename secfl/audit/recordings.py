@@ -48,6 +48,7 @@ _PROGRAMS = {
     "roots and quotients": _Program(lambda x, y: (x + 1.01).rsqrt() / (y + 1.01), thrift=32),
     "cosine similarity": _Program(cosine_similarity, thrift=4),
     "a revealed sum": _Program(lambda x, y: (x + y).reveal(), block=BLOCK),
+    "a sum revealed to server 1": _Program(lambda x, y: (x + y).reveal(to=1), block=BLOCK),
     "two_means": _Program(lambda x, y: two_means(x), thrift=4),
 }
 
@@ -95,6 +96,7 @@ def _workloads(
 ) -> Iterator[tuple[str, Callable[[Array], Job], list[Opening], int]]:
     outputs = {
         "a revealed sum": [Opening("reveal", shape)],
+        "a sum revealed to server 1": [Opening("reveal", shape, to=1)],
         "two_means": [Opening("gram", (1,)), Opening("labels", (_ROWS,))],
     }
     for name in _PROGRAMS:

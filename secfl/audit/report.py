@@ -100,8 +100,8 @@ class Report:
     @property
     def verdict(self) -> str:
         passed, failed, not_run = map(self._named, ("passed", "failed", "not run"))
-        parts = [f"{self.status.capitalize()}: {len(passed)} of {len(self.checks)} checks passed."]
-        parts += [f"Failed: {', '.join(failed)}."] if failed else []
+        parts = [f"Failed: {', '.join(failed)}." if failed else f"{self.status.capitalize()}:"]
+        parts += [f"{len(passed)} of {len(self.checks)} checks passed."]
         parts += [f"Not run: {', '.join(not_run)}."] if not_run else []
         return " ".join(parts)
 

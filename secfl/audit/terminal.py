@@ -60,4 +60,6 @@ def _show_rows(console: Console, check: Check) -> None:
 
 
 def _table(*titles: str) -> Table:
-    return Table(*(Column(title, overflow="fold") for title in titles), box=box.SIMPLE_HEAD)
+    return Table(
+        *(Column(title, overflow="fold") for title in titles), box=box.SIMPLE_HEAD, pad_edge=False
+    )

@@ -41,7 +41,7 @@ def _gaps(recording: Recording) -> dict[str, Array]:
                 )
             else:
                 gaps["the messages' number"] = [np.array([np.inf])]
-    if recording.output_rounds:
+    if recording.output_rounds and recording.declared[-1].to is None:
         alike = set.intersection(*(_outputs(recording, views) for views in sessions))
         is_same = len({place for place, _ in alike}) == recording.output_rounds
         gaps["the output"] = [np.array([0 if is_same else np.inf])]

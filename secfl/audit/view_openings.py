@@ -15,7 +15,7 @@ METHOD = (
     "A session's own list of openings must be what the workload declares. That list is not taken"
     " on trust: the workload runs twice on one input, and a word that opens to the same value both"
     " times had no mask on it. Apart from the rounds that carry the output, the wire may show no"
-    " more such words than were declared."
+    " more such words than were declared. An output for one server must not travel to the other."
 )
 
 
@@ -32,16 +32,24 @@ def check(bench: Bench) -> Check:
         on_the_way = declared[: len(declared) - recording.output_rounds]
         allowed = sum(math.prod(opening.shape) for opening in on_the_way)
         clear, words = _clear_words(recording)
+        clear += _misdirected_words(recording)
         cells = {
-            "Declared": ", ".join(f"{o.operation} {o.shape}" for o in declared) or "nothing",
+            "Declared": ", ".join(map(str, declared)) or "nothing",
             "The session's list": "the same" if is_listed else "differs",
-            "Clear words before the output": f"{clear:,} of {allowed:,} declared",
+            "Other clear words": f"{clear:,} of {allowed:,} declared",
         }
         rows.append(Row({"Workload": recording.name, **cells}, is_listed and clear <= allowed))
         compared += words
     finding = f"{len(rows)} workloads open only what they declare"
     # A full word has at least 57 random bits, and there are five readings of it.
     return Check(NAME, METHOD, finding, rows, 5 * compared * 2.0**-56)
+
+
+def _misdirected_words(recording: Recording) -> int:
+    """What a server sent of its share of an output that it alone should learn."""
+    outputs = reversed(recording.declared[len(recording.declared) - recording.output_rounds :])
+    pairs = zip(outputs, reversed(wire.rounds(recording.sessions[-1])), strict=False)
+    return sum(len(exchange[output.to]) // 8 for output, exchange in pairs if output.to is not None)
 
 
 def _clear_words(recording: Recording) -> tuple[int, int]:

@@ -77,7 +77,7 @@ def test_a_fault_gives_a_failed_report_and_status_1(short_audit, monkeypatch, tm
     monkeypatch.setattr(Triple, "derive", derive)
     result = short_audit("--quick", "--out", "out")
     assert result.exit_code == 1
-    assert "Failed: 1 of 3 checks passed. Failed: Ring protocols." in result.stdout
+    assert "Failed: Ring protocols. 1 of 3 checks passed." in result.stdout
     assert json.loads((tmp_path / "out/audit.json").read_text())["status"] == "failed"
 
 

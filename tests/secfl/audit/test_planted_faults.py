@@ -144,6 +144,11 @@ def an_extra_opening_that_the_session_does_not_list(wrap):
     wrap(beaver, "multiply", multiply)
 
 
+@caught_by(view_openings, "revealed to server 1")
+def an_output_for_one_server_that_both_get(wrap):
+    wrap(Party, "_open_by_blocks", lambda original, party, share, to: original(party, share, None))
+
+
 @caught_by(view_uniform, "matrix products")
 def a_generator_with_one_bit_in_a_thousand_stuck(wrap):
     def stream(original, generator, number, size):
