@@ -2,10 +2,12 @@
 
 from secfl.parties.client import Client
 from secfl.parties.job import run_federation, run_mpi, run_over
+from secfl.parties.keys import make_keys
 from secfl.parties.message import Message
 from secfl.parties.mpi_world import world_size
 from secfl.parties.own_transport import Links
 from secfl.parties.server import Server
+from secfl.parties.tls_links import TlsLinks
 from secfl.parties.withholding import RowQuorum
 
 __all__ = [
@@ -14,6 +16,8 @@ __all__ = [
     "Message",
     "RowQuorum",
     "Server",
+    "TlsLinks",
+    "make_keys",
     "run_federation",
     "run_mpi",
     "run_over",

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from secfl.parties.agreement import write_terms
 from secfl.parties.client import Client
 from secfl.parties.inbox import Inbox
 from secfl.parties.link import Link
@@ -19,6 +20,8 @@ from secfl.parties.mpi_world import abandon_at_exit, abort, leave_unless_first, 
 from secfl.parties.own_transport import Links, OwnNetwork
 from secfl.parties.roster import DEALER, FIRST_HOST, SERVERS, Roster
 from secfl.parties.server import Server
+from secfl.parties.tls_links import TlsLinks, connect
+from secfl.parties.tls_transport import TlsNetwork
 from secfl.parties.wire import Network
 from secfl.protocols.dealer import Dealer
 from secfl.protocols.errors import InputRefused, SecflError
@@ -57,18 +60,18 @@ def run_mpi(
 
 def run_over(
     program: Callable[[Session], T],
-    links: Links,
+    links: Links | TlsLinks,
     *,
     codec: FixedPoint = DEFAULT_CODEC,
     block: int = BLOCK,
     timeout: float = TIMEOUT,
 ) -> T | None:
-    """`run_mpi` over the application's own channels, which it encrypts.
+    """`run_mpi` over TLS, or over the application's own channels, which it encrypts.
 
     An error is raised where it happened, and as a `PeerError` at the other parties.
     """
-    if not isinstance(links, Links):
-        raise TypeError("run_over takes Links(rank, channels)")
+    if not isinstance(links, Links | TlsLinks):
+        raise TypeError("run_over takes Links(rank, channels) or TlsLinks(role, roster, key)")
     return run_mpi(program, links, codec=codec, block=block, timeout=timeout)
 
 
@@ -85,18 +88,18 @@ def run_federation(
 ) -> T | U | None:
     """Run `server` on ranks 0 and 1, the dealer on rank 2, and `client` on the others.
 
-    `comm` is an MPI communicator, by default the whole job, or `Links`. All parties must give the
-    same `agreement`, such as their settings with one on a line.
+    `comm` is an MPI communicator, by default the whole job, or `TlsLinks` or `Links`. All
+    parties must give the same `agreement`, such as their settings with one on a line.
     """
     check_timeout(timeout)
     keep_freed_memory()
-    transport = _over_own_channels if isinstance(comm, Links) else _over_mpi
-    with transport(comm, clients, timeout) as place:
+    is_mpi = not isinstance(comm, Links | TlsLinks)
+    with (_over_mpi if is_mpi else _over_links)(comm, clients, timeout, agreement) as place:
         rank, roster = place.rank, place.roster
-        watch = Watch(place.network, rank, roster, timeout, agreement)
+        watch = Watch(place.network, rank, roster, timeout, place.terms)
         links = watch.links
         result: T | U | None = None
-        with _telling_of_failure(links.values()) if isinstance(comm, Links) else nullcontext():
+        with nullcontext() if is_mpi else _telling_of_failure(links.values()):
             watch.greet()
             if rank in SERVERS:
                 mpc, inbox = (
@@ -128,18 +131,19 @@ class _Place:
     rank: int
     roster: Roster
     network: Network
+    terms: bytes
     has_stragglers: bool = False
 
 
 @contextmanager
-def _over_mpi(comm: Any, clients: int, timeout: float) -> Iterator[_Place]:
+def _over_mpi(comm: Any, clients: int, timeout: float, agreement: str) -> Iterator[_Place]:
     try:
         mpi = load_mpi()
     except SecflError as error:
         raise SystemExit(f"secfl: {error}") from None
     comm = mpi.COMM_WORLD if comm is None else comm
     if not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
-        raise TypeError("comm must be Links, or an MPI communicator that this rank belongs to")
+        raise TypeError("comm must be links, or an MPI communicator that this rank belongs to")
     try:
         roster = Roster(comm.size, clients)
     except SecflError as error:
@@ -150,7 +154,7 @@ def _over_mpi(comm: Any, clients: int, timeout: float) -> Iterator[_Place]:
         raise SystemExit(f"secfl: {error}") from None
     try:
         network = MpiNetwork(comm, roster, timeout)
-        yield (place := _Place(comm.rank, roster, network))
+        yield (place := _Place(comm.rank, roster, network, write_terms(roster, agreement)))
         if place.has_stragglers:
             abandon_at_exit(network, comm.rank == 0)
         else:
@@ -160,17 +164,21 @@ def _over_mpi(comm: Any, clients: int, timeout: float) -> Iterator[_Place]:
     except BaseException as error:
         # Several ranks may meet one fault. The first to speak ends the job, and spares the echo.
         time.sleep(_LAST_WORDS * (isinstance(error, InputRefused) + (comm.rank > 0) / 2))
-        abort(f"secfl: {roster.title(comm.rank)} failed: {_describe(error)}\n")
+        abort(f"secfl: {roster.title(comm.rank)} failed: {describe_error(error)}\n")
 
 
 @contextmanager
-def _over_own_channels(links: Links, clients: int, timeout: float) -> Iterator[_Place]:
+def _over_links(
+    links: Links | TlsLinks, clients: int, timeout: float, agreement: str
+) -> Iterator[_Place]:
     roster = Roster(links.size, clients)
-    network = OwnNetwork(links, roster)
-    wires = network.wires.values()
+    network: Network = OwnNetwork(links, roster) if isinstance(links, Links) else TlsNetwork()
     try:
-        yield _Place(links.rank, roster, network)
+        if isinstance(links, TlsLinks) and isinstance(network, TlsNetwork):
+            connect(links, network, roster, write_terms(roster, links.pins + agreement))
+        yield _Place(links.rank, roster, network, write_terms(roster, agreement))
     finally:
+        wires = network.wires.values()
         network.wait(lambda: all(wire.is_flushed() for wire in wires), _LAST_WORDS)
         for wire in wires:
             wire.close()
@@ -187,7 +195,7 @@ def _telling_of_failure(links: Iterable[Link]) -> Iterator[None]:
         raise
 
 
-def _describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """One message. Under `python -X dev`, the whole traceback."""
     if sys.flags.dev_mode:
         return "".join(traceback.format_exception(error)).rstrip()

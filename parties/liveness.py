@@ -6,38 +6,30 @@ deadlock the heartbeats stop, and the deadlines end the job.
 
 import math
 import time
-from itertools import zip_longest
 
+from secfl.parties.agreement import LONGEST_TERMS, compare_terms
 from secfl.parties.link import Link
 from secfl.parties.roster import FIRST_HOST, SERVERS, Roster, patience
 from secfl.parties.wire import Network
-from secfl.protocols.channel import Bytes
-from secfl.protocols.errors import PeerError, ProtocolError, SecflError
-
-_LONGEST_GREETING = 1 << 20
-_VERSION = "link format = 2"
+from secfl.protocols.errors import PeerError, SecflError
 
 
 class Watch:
-    """The links by the peer's rank. Both ends of each must hold the same `agreement`."""
+    """The links by the peer's rank. Both ends of each must hold the same `terms`."""
 
     def __init__(
-        self, network: Network, rank: int, roster: Roster, timeout: float, agreement: str = ""
+        self, network: Network, rank: int, roster: Roster, timeout: float, terms: bytes
     ) -> None:
         self.network, self.rank, self.roster, self.timeout = network, rank, roster, timeout
         self._next_beat = time.monotonic() + timeout / 4 if rank in SERVERS else math.inf
-        sizes = [f"clients = {roster.clients}", f"parties = {roster.ranks}"]
-        self._terms = [_VERSION, *agreement.splitlines(), *sizes]
-        greeting = "\n".join(self._terms).encode()
-        if len(greeting) > _LONGEST_GREETING:
-            raise ValueError(f"an agreement may have up to {_LONGEST_GREETING:,} bytes")
+        self._terms = terms
         self.links = {
             peer: Link(
                 network,
                 wire,
                 roster.title(peer),
                 patience(rank, peer, timeout),
-                greeting,
+                terms,
                 may_wait=rank not in SERVERS,
                 on_message=self.note_progress,
                 # Heartbeats are passed on to higher ranks only, or they would echo for ever.
@@ -51,17 +43,17 @@ class Watch:
         needed = [link for peer, link in self.links.items() if peer < FIRST_HOST]
 
         def is_settled() -> bool:
-            heard = [link.has_news(_LONGEST_GREETING) for link in self.links.values()]
+            heard = [link.has_news(LONGEST_TERMS) for link in self.links.values()]
             return all(heard) or any(link.failure for link in needed)
 
         self.network.wait(is_settled, self.timeout)
         for link in needed:
-            self._compare(link, link.receive())
+            compare_terms(self._terms, link.receive(), link.peer)
         for link in (link for peer, link in self.links.items() if peer >= FIRST_HOST):
             try:
-                if (greeting := link.poll(_LONGEST_GREETING)) is None:
+                if (greeting := link.poll(LONGEST_TERMS)) is None:
                     raise PeerError(f"{link.peer} sent nothing for {self.timeout:g} s")
-                self._compare(link, greeting)
+                compare_terms(self._terms, greeting, link.peer)
             except SecflError as error:
                 if not self.network.outlives_clients:
                     raise
@@ -83,12 +75,3 @@ class Watch:
         self.say_goodbye(peers)
         for peer in peers:
             self.links[peer].await_goodbye()
-
-    def _compare(self, link: Link, greeting: Bytes) -> None:
-        terms = str(greeting, "utf-8", "replace").split("\n")
-        for ours, theirs in zip_longest(self._terms, terms, fillvalue=""):
-            if ours != theirs:
-                raise ProtocolError(
-                    f"the parties' settings differ: {link.peer} has {theirs[:200]!r}, "
-                    f"where {self.roster.title(self.rank)} has {ours[:200]!r}"
-                )

@@ -23,7 +23,7 @@ class Roster:
             hosts = f", and up to one for each of {self.clients} clients" if self.clients else ""
             raise SecflError(
                 f"this job needs {needed} ranks (two servers and a dealer{hosts}), "
-                f"but has {self.ranks}. Start it with mpirun -n {most}."
+                f"but has {self.ranks}. Under MPI, start it with mpirun -n {most}."
             )
 
     def host_of(self, client: int) -> int:

@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -37,3 +38,10 @@ def mpirun():
         return subprocess.CompletedProcess(command, job.returncode, out, err)
 
     return run
+
+
+@pytest.fixture
+def free_ports():
+    """Two ports of the loopback interface, for a test's own servers."""
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        return a.getsockname()[1], b.getsockname()[1]

@@ -64,7 +64,7 @@ def beside_the_application():
 def crossing_messages(*sizes):
     """Both servers send everything before either receives anything."""
     network = mpi_transport.MpiNetwork(world(), Roster(3), timeout=60)
-    watch = Watch(network, world().rank, Roster(3), timeout=60)
+    watch = Watch(network, world().rank, Roster(3), timeout=60, terms=b"none")
     watch.greet()
     if world().rank < 2:
         link = watch.links[1 - world().rank]

@@ -177,7 +177,5 @@ def test_parties_that_hold_different_settings_name_the_first_difference(over_pip
         return run_federation(id, id, clients=0, comm=links, timeout=30, agreement=terms)
 
     first, _, dealer = (str(party.exception()) for party in over_pipes(3, play))
-    assert (
-        "the dealer (rank 2) has 'rounds = 61', where server 0 (rank 0) has 'rounds = 60'" in first
-    )
-    assert "server 0 (rank 0) has 'rounds = 60', where the dealer" in dealer
+    assert "the dealer (rank 2) has 'rounds = 61', where this party has 'rounds = 60'" in first
+    assert "server 0 (rank 0) has 'rounds = 60', where this party" in dealer
