@@ -5,11 +5,13 @@ from fractions import Fraction
 import numpy as np
 
 from secfl.audit.client_jobs import mean_job, quorum_job, rows_job
+from secfl.audit.federation import federate
 from secfl.audit.harness import Bench
-from secfl.audit.integers import between, signed
+from secfl.audit.integers import between, fractions, signed
 from secfl.audit.report import Check, Row
 from secfl.audit.ring_jobs import sum_of_shares
-from secfl.protocols import MeanPlan
+from secfl.parties import Client, Server
+from secfl.protocols import Mean, MeanPlan
 from secfl.protocols.ring import Array
 from secfl.protocols.session import DEFAULT_CODEC
 
@@ -33,7 +35,7 @@ _CASES = {
 def check(bench: Bench) -> Check:
     rng, size = bench.rng(NAME), 500 if bench.quick else 10_000
     rows = [_mean(bench, rng, size, name, *case) for name, case in _CASES.items()]
-    rows.append(_withheld(bench, rng))
+    rows += [_withheld(bench, rng), _federated(rng, size)]
     units = between(rng, -_FINE, _FINE, (4, size))
     found = signed(sum_of_shares(bench.one(rows_job((units / _FINE).astype(float)))), 64)
     worst = Fraction(np.abs(found * int(_FINE * DEFAULT_CODEC.unit) - units).max(), _FINE)
@@ -74,9 +76,29 @@ def _withheld(bench: Bench, rng: np.random.Generator) -> Row:
     found = bench.one(quorum_job((units / _FINE).astype(float), holds, 3))[0].result
     exact = (units * (holds * enough)[..., None]).sum(0) * Fraction(1, 5 * _FINE)
     values, opened = found["mean"]["values"], found["mean"]["holders"]
-    worst = np.abs(np.frompyfunc(Fraction, 1, 1)(values) - exact).max()
+    worst = np.abs(fractions(values) - exact).max()
     is_withheld = np.array_equal(opened, enough) and not values[~enough].any()
     return _row("rows with a quorum of holders", 32, worst, found["error"], is_withheld)
+
+
+def _federated(rng: np.random.Generator, size: int) -> Row:
+    """With the servers' own roll call, in which one of five clients abstains."""
+    plan, units = MeanPlan(1, 5), between(rng, -(2**20), 2**20, (5, size))
+    values = (units / 2**20).astype(float)
+
+    def upload(client: Client) -> None:
+        client.abstain() if client.number == 2 else client.share(values[client.number], plan)
+
+    def serve(server: Server) -> tuple[Mean, Array]:
+        return server.mean(plan), server.gather(round=1).reveal()
+
+    (mean, rows), (other, _) = federate(
+        serve, [upload, lambda client: client.share_row(values[client.number], round=1)], 5
+    )
+    exact = units[[0, 1, 3, 4]].sum(0) * Fraction(1, 4 * 2**20)
+    holds = np.array_equal(rows, values) and np.array_equal(mean.value, other.value)
+    worst = np.abs(fractions(mean.value) - exact).max()
+    return _row("a whole federation, in one process", 32, worst, mean.error, holds)
 
 
 def _row(name: str, bits: int, worst: Fraction, stated: float, holds: bool) -> Row:

@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 
 from secfl.audit.harness import Bench, Data, job, program
-from secfl.audit.integers import as_words, between, signed, split
+from secfl.audit.integers import as_words, between, fractions, signed, split
 from secfl.audit.operations import COLUMNS, OPERATIONS
 from secfl.audit.report import Check, Plot, Row, Series
 from secfl.audit.ring_jobs import sum_of_shares
@@ -22,7 +22,6 @@ METHOD = (
 
 #: Each ring, and a bound at which products nearly fill it.
 _RINGS = {FixedPoint(64, 20): 1024, FixedPoint(32, 8): 16}
-_EXACTLY = np.frompyfunc(Fraction, 1, 1)
 
 
 def check(bench: Bench) -> Check:
@@ -96,7 +95,7 @@ def _encoding(
 
     def outcome(name: str, words: Ring, stated: Fraction, decoded: Array) -> Outcome:
         found = signed(words, bits) * unit
-        worst = np.abs(found - _EXACTLY(values)).max()
+        worst = np.abs(found - fractions(values)).max()
         return name, values.size, worst, stated, np.array_equal(decoded, found.astype(float))
 
     first, second = share(codec.encode(values))

@@ -1,6 +1,7 @@
 """The referee's numbers: arrays of Python's integers, which neither round nor wrap."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
@@ -25,6 +26,10 @@ def split(rng: np.random.Generator, words: Ring) -> tuple[Ring, Ring]:
     """Two shares of a test input. Unlike real ones, they follow from the seed."""
     first = rng.integers(0, np.iinfo(words.dtype).max, words.shape, words.dtype, endpoint=True)
     return first, np.asarray(words - first)
+
+
+def fractions(floats: Array) -> Array:
+    return np.asarray(np.frompyfunc(Fraction, 1, 1)(floats))
 
 
 def signed(values: Array, bits: int) -> Array:

@@ -44,6 +44,15 @@ def audit(
     It runs in one process, unless it is given --mpi or was started by mpirun -n 3. The exit status
     is 1 if a check fails.
     """
+    from secfl.errors import ConfigError
+
+    widths = {"ring_bits": ring_bits, "fraction_bits": fraction_bits}
+    ring = {name: bits for name, bits in widths.items() if bits is not None}
+    if target is not None and (quick or mpi or is_rank() or seed is not None):
+        raise ConfigError("--quick, --seed, --mpi and mpirun are for the audit of secfl itself.")
+    if ring and target is None:
+        raise ConfigError("--ring-bits and --fraction-bits are for the audit of a program.")
+
     import secrets
     from contextlib import nullcontext
 
@@ -51,18 +60,11 @@ def audit(
     from secfl.audit.children import start_ranks
     from secfl.audit.crypten.install import install
     from secfl.audit.harness import in_process
-    from secfl.errors import ConfigError
     from secfl.protocols import FixedPoint
 
     if install_crypten:
         install()
         return
-    widths = {"ring_bits": ring_bits, "fraction_bits": fraction_bits}
-    ring = {name: bits for name, bits in widths.items() if bits is not None}
-    if target is not None and (quick or mpi or is_rank() or seed is not None):
-        raise ConfigError("--quick, --seed, --mpi and mpirun are for the audit of secfl itself.")
-    if ring and target is None:
-        raise ConfigError("--ring-bits and --fraction-bits are for the audit of a program.")
     seed = secrets.randbelow(10**6) if seed is None else seed
     if mpi and not is_rank():
         raise typer.Exit(start_ranks(folder.prepare(out), seed, quick))

@@ -194,12 +194,13 @@ def rows_opened_although_too_few_hold_them(wrap):
 
 
 @caught_by(view_linear, "three products, 8 bits: server 0")
-def one_seed_for_both_servers(wrap):
-    def seeds(original, self):
-        original(self)
-        self.seeds, self._second = (self.seeds[0],) * 2, self._first
+def a_fresh_and_uniform_mask_that_both_servers_know(wrap):
+    def open_masked(original, party, *pairs):
+        x, _ = pairs[0]
+        original(party, (x, party.common.words(x.shape, x.dtype) * party.one))
+        return original(party, *pairs)
 
-    wrap(dealer.Dealer, "__init__", seeds)
+    wrap(Party, "open_masked", open_masked)
 
 
 @caught_by(view_sizes, "clients' rows")
