@@ -28,7 +28,7 @@ def joined() -> Iterator[Runner | None]:
     comm = load_mpi().COMM_WORLD
     roster = Roster(comm.size)
     try:
-        watch = Watch(MpiNetwork(comm, roster, TIMEOUT), comm.rank, roster, TIMEOUT, "audit")
+        watch = Watch(MpiNetwork(comm, roster, TIMEOUT), comm.rank, roster, TIMEOUT, b"secfl audit")
         watch.greet()
         links = watch.links
         if comm.rank == 0:
