@@ -1,8 +1,10 @@
 """Running secfl in other processes."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 from secfl.audit.folder import JSON
 from secfl.errors import RunError
@@ -19,11 +21,19 @@ def start_ranks(folder: Path, seed: int, quick: bool) -> int:
 
     audit = ["-m", "secfl", "audit", f"--out={folder}", f"--seed={seed}", *["--quick"] * quick]
     command = [*mpiexec(), "-n", "3", *python_command(), *audit]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as job:
+    # In a session of its own, Ctrl-C reaches only us, and the launcher's complaints are dropped.
+    with subprocess.Popen(
+        command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, text=True, start_new_session=True
+    ) as job:
         try:
-            status = job.wait()
-        finally:
-            job.terminate()
+            output, errors = job.communicate()
+        except KeyboardInterrupt:
+            job.send_signal(signal.SIGINT)  # on which the ranks remove their shared memory
+            job.communicate()
+            raise
+    sys.stdout.write(output)
+    sys.stderr.write(errors)
+    status = job.returncode
     if not status and not (folder / JSON).exists():  # MPICH can exit 0 from a job cut short
         raise RunError("The ranks ended before the audit did.")
     return status

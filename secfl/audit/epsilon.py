@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from secfl.audit import chance
-from secfl.audit.gaussian import epsilon_of
+from secfl.audit.composition import epsilon_of
 from secfl.audit.harness import Bench
 from secfl.audit.releases import Spending, observe
 from secfl.audit.report import Check, Plot, Row, Series

@@ -93,6 +93,7 @@ def _inputs(rng: np.random.Generator, size: int) -> tuple[Array, dict[str, Array
     return rng.uniform(-_BOUND, _BOUND, 1000), {
         "x": x,
         "y": y,
+        "small": between(rng, -100 * _ONE, 100 * _ONE, 1000),  # which CrypTen's float32 can hold
         "left": between(rng, -_ONE, _ONE, (20, 100)),
         "right": between(rng, -_ONE, _ONE, (100, 20)),
         "updates": between(rng, -_ONE, _ONE, (10, 1000)),
@@ -135,11 +136,11 @@ def _judge(
     mean = bench.one(mean_job(MeanPlan(1, len(updates)), [*updates]))[0].result["mean"]
     ours["sum of updates"] = np.rint(mean * len(updates) * _ONE)
     ours["encoding"] = signed(_CODEC.encode(plain), 64)
-    ours["reading"] = _CODEC.decode(as_words(x, 64)) * _ONE
+    ours["reading"] = _CODEC.decode(as_words(units["small"], 64)) * _ONE
     # name: the exact result, how many of its units make one of ours, and the bound
     referee: dict[str, tuple[Array, int, float]] = {
         "encoding": (plain * _ONE, 1, 0.5),  # scaling by a power of 2 is exact
-        "reading": (x, 1, 0),
+        "reading": (units["small"], 1, 0),
         "ring product": (x * y, 1, 0),
         "ring dot product": (matrix[0, 0], 1, 0),
         "ring matrix product": (matrix, 1, 0),

@@ -34,7 +34,7 @@ def _party(folder: Path, precision: int) -> None:
     encoded = crypten.cryptensor(torch.from_numpy(given["plain"]), src=0, precision=precision)
     results = {
         "encoding": encoded.reveal(),
-        "reading": x.get_plain_text().double() * 2**precision,
+        "reading": adopt("small").get_plain_text().double() * 2**precision,
         "reconstruction": adopt("ours").reveal(),
         "ring product": (adopt("x", 0) * adopt("y", 0)).reveal(),
         "ring dot product": adopt("left", 0)[0].dot(adopt("right", 0)[:, 0]).reveal(),

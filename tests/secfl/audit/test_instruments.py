@@ -7,9 +7,11 @@ import pytest
 from scipy import stats
 
 from secfl.audit import chance
-from secfl.audit.gaussian import epsilon_of
+from secfl.audit.composition import composed_epsilon, epsilon_of
 from secfl.audit.operations import COLUMNS, OPERATIONS
+from secfl.privacy.ledger import Allowance, Ledger
 from secfl.protocols import Shared, simulate
+from secfl.settings import Privacy
 
 
 @pytest.mark.parametrize(("trials", "probability"), [(64, 1 / 2), (5000, 1 / 256), (10**5, 1 / 2)])
@@ -25,6 +27,14 @@ def test_the_gaussian_curve_matches_an_integral():
     mu, x = 1.3, np.linspace(-15, 15, 300_001)
     excess = stats.norm.pdf(x, mu) - np.exp(epsilon_of(mu, 1e-5)) * stats.norm.pdf(x)
     assert np.trapezoid(excess.clip(0), x) == pytest.approx(1e-5, rel=1e-4)
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 3, 40])
+@pytest.mark.parametrize(("rate", "steps"), [(1, 60), (0.5, 4), (0.01, 2000)])
+def test_a_spent_budget_composes_to_just_under_its_epsilon(epsilon, rate, steps):
+    ledger = Ledger(Privacy(epsilon=epsilon), {"steps": Allowance(1.0, steps, rate=rate)})
+    found = composed_epsilon({(ledger.multiplier("steps"), rate): steps}, 1e-5)
+    assert 0.85 * epsilon < found <= epsilon
 
 
 def test_every_public_method_of_a_shared_array_is_among_the_operations(monkeypatch):

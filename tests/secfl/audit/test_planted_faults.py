@@ -20,6 +20,7 @@ from secfl.audit import (
     view_sizes,
     view_uniform,
 )
+from secfl.audit.crypten import check as crypten
 from secfl.audit.harness import Bench
 from secfl.parties import Client, message
 from secfl.privacy import mechanisms
@@ -64,6 +65,7 @@ def wrap(monkeypatch):
 # Wrong results
 
 
+@caught_by(crypten, "ring product")
 @caught_by(exact_ring, "product, 64 bits")
 def one_wrong_triple_in_a_thousand(wrap):
     def derive(original, kind, masks):
