@@ -9,10 +9,24 @@ import typer
 
 def predict(
     run: Annotated[Path, typer.Argument(metavar="DIR", help="A finished run's folder.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Images: CSV, TSV, NPY or IDX.")],
-    client: Annotated[int, typer.Option(metavar="N", help="The client whose model answers.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Records: CSV, TSV, NPY, NPZ or IDX.")
+    ],
+    client: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The client whose model answers, if there are several."),
+    ] = None,
+    decimal: Annotated[
+        str | None,
+        typer.Option(metavar="MARK", help="A table's decimal mark, if its numbers leave it open."),
+    ] = None,
 ) -> None:
-    """Print a label for each image in FILE, from a client's model."""
+    """Print a label for each record in FILE, from a client's model."""
+    from secfl.errors import printable
     from secfl.predict import predict_file
 
-    sys.stdout.writelines(f"{label}\n" for label in predict_file(run, client, file).tolist())
+    if decimal not in (None, ".", ","):
+        raise typer.BadParameter("it must be a point or a comma.", param_hint="--decimal")
+    labels = predict_file(run, client, file, decimal)
+    lines = {label: printable(" ".join(label.splitlines())) + "\n" for label in set(labels)}
+    sys.stdout.writelines(map(lines.__getitem__, labels))

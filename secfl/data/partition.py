@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from secfl.data.images import read_images
+from secfl.data.schema import Records, Schema
 from secfl.data.settings import Data
-from secfl.data.sources import Records, Schema, load_source
+from secfl.data.sources import load_source
+from secfl.data.unlabelled import read_values
 from secfl.errors import DataError
 from secfl.seeds import derive_seed
 
 MIN_RECORDS = 3
 """One each for training, validation and testing."""
 
+_NEEDS = f"but needs {MIN_RECORDS}: one each for training, validation and testing."
 _DIRICHLET_DRAWS = 100
 
 Index = NDArray[np.intp]
@@ -33,7 +34,16 @@ class Holding:
 def load_holdings(
     data: Data, seed: int, clients: Iterable[int]
 ) -> tuple[dict[int, Holding], Schema]:
-    """The holdings of `clients`. The whole partition is checked, whoever is asked for."""
+    """The holdings of `clients`. A whole partition is checked, whoever is asked for.
+
+    With no clients it is a quick check: it opens no client's own file and calls no factory, and
+    for those sources the schema is empty.
+    """
+    clients = list(clients)
+    if not clients and (data.own_files or data.kind == "factory"):
+        return {}, Schema((), data.declared_labels)
+    if data.own_files:
+        return _own_holdings(data, seed, clients)
     records, schema = load_source(data)
     if isinstance(data.public, int):
         records = _set_aside(records, data.public, seed)[1]
@@ -44,8 +54,7 @@ def load_holdings(
         if len(part) < MIN_RECORDS:
             remedy = " or a larger data.alpha" if data.partition == "dirichlet" else ""
             raise DataError(
-                f"Client {client} would hold {len(part)} of the {len(records):,} records, but needs"
-                f" {MIN_RECORDS}: one each for training, validation and testing."
+                f"Client {client} would hold {len(part)} of the {len(records):,} records, {_NEEDS}"
                 f" Use fewer clients, more records{remedy}."
             )
     # Shuffled for all clients, so that a holding does not depend on who shares its rank.
@@ -60,8 +69,26 @@ def load_holdings(
 def load_public(data: Data, seed: int, schema: Schema) -> NDArray[np.float32]:
     """The servers' records, as a model's inputs. No client holds one of them."""
     if isinstance(data.public, str):
-        return schema.to_inputs(read_images(Path(data.public), schema))
+        return schema.to_inputs(read_values(data.public, schema, data.decimal))
     return schema.to_inputs(_set_aside(load_source(data)[0], data.public or 0, seed)[0].values)
+
+
+def _own_holdings(data: Data, seed: int, clients: list[int]) -> tuple[dict[int, Holding], Schema]:
+    holdings, schemas = {}, []
+    for client in clients:
+        records, schema = load_source(data, client)
+        source = data.source_of(client)
+        if len(records) < MIN_RECORDS:
+            raise DataError(f"Client {client} has {len(records)} records in {source}, {_NEEDS}")
+        schemas.append(schema)
+        if difference := schema.difference(schemas[0]):
+            raise DataError(
+                f"Compared with {data.source_of(clients[0])}, {source} has {difference}."
+            )
+        # Files are often sorted by label or by date.
+        order = np.random.default_rng(derive_seed(seed, "split", client)).permutation(len(records))
+        holdings[client] = _hold(records[order], data)
+    return holdings, schemas[0]
 
 
 def _set_aside(records: Records, count: int, seed: int) -> tuple[Records, Records]:
@@ -117,7 +144,7 @@ def _plant(records: Records, data: Data, schema: Schema, group: int) -> Records:
     """The records as `group` sees them."""
     images, labels = records.values, records.labels
     if data.partition == "rotation":
-        images = np.rot90(images, _quarter_turns(group, data.groups), axes=(1, 2))
+        images = np.rot90(images, _quarter_turns(group, data.groups), axes=(-2, -1))
     elif data.partition == "label_shift":
         labels = (labels + group) % schema.classes
     elif data.partition == "label_swap":
@@ -131,11 +158,13 @@ def _quarter_turns(group: int, groups: int) -> int:
 
 def _check_groups(data: Data, schema: Schema) -> None:
     """Refuse groups that would be copies of one another."""
+    if data.partition == "rotation" and len(schema.shape) < 2:
+        raise DataError("The partition rotation needs images, and these records are rows.")
     most = {
-        "rotation": 4 if schema.height == schema.width else 2,
+        "rotation": 4 if len(set(schema.shape[-2:])) == 1 else 2,
         "label_shift": schema.classes,
         "label_swap": schema.classes // 2,
-    }.get(data.partition, data.groups)
+    }.get(data.partition or "iid", data.groups)
     if data.groups > most:
         raise DataError(
             f"data.groups is {data.groups}, but {data.partition} can plant at most {most}"

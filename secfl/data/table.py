@@ -1,132 +1,260 @@
-"""Images as the rows of a CSV or TSV file, as NumPy, pandas, R and spreadsheets write them."""
+"""The cells of a CSV or TSV file, as NumPy, pandas, R and spreadsheets write them.
+
+NumPy parses each block of lines that is plain enough. The others go through `csv`, cell by cell.
+"""
 
 import csv
-import io
+import gzip
 import itertools
-import re
-import reprlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.data.numbers import Notation
+from secfl.data.schema import LARGEST
+from secfl.data.words import FILL, Words, quoted
 from secfl.errors import DataError
-from secfl.files import read_text
+from secfl.files import reading
+from secfl.section import MAX_RECORDS
 
-MAX_BYTES = 2**28
+MAX_BYTES = 2**32
+MAX_VALUES = 2**28
+MAX_COLUMNS = 100_000
+DELIMITERS = "\t;|, "
+"""The comma comes late because it may be a decimal mark; the space, because it may be padding."""
 
-_NOT_PIXELS = {"", "unnamed: 0", "index", "id", "label", "labels", "target", "class", "y"}
-_SAMPLE = 2**20
+_MAX_LINE = 2**23
+_BLOCK = 2**20
+_SAMPLE = 20_000
+_SWAP_MARKS = str.maketrans(".,", ",.")
 
 Row = tuple[int, list[str]]
-"""A line's number and its cells."""
+"""The number of a row's last line, and its cells."""
 
 
-def read_table(path: Path, pixels: int) -> NDArray[np.float32]:
-    """The pixel columns, without the title, header, labels or index that may come with them."""
-    rows: Iterator[Row] = itertools.dropwhile(
-        lambda row: _is_title(row[1], pixels), _rows(path, pixels)
-    )
-    first = next(rows, None)
-    if first is None:
-        raise DataError(f"{path} holds no row of {pixels} numbers.")
-    width = len(first[1])
-    columns = _pixel_columns(path, first, pixels)
-    if columns is None:
-        columns, rows = list(range(width)), itertools.chain([first], rows)
-    if len(columns) != pixels:
-        raise DataError(
-            f"{path}, line {first[0]}: {len(columns)} columns of pixels, but the model takes"
-            f" {pixels}. To skip a column, name it label or id in a header row."
-        )
-    return np.array([_parse(path, row, width, columns) for row in rows], dtype=np.float32)
+def head(path: Path) -> list[str]:
+    """The first lines: enough to find the header and to see how the cells are written."""
+    with closing(_blocks(path)) as blocks:
+        lines = next(blocks, [])
+        return (lines + next(blocks, []))[:1000]
 
 
-def _rows(path: Path, pixels: int) -> Iterator[Row]:
-    """The rows that are not blank, without empty cells at their ends."""
-    text = read_text(path, MAX_BYTES)
-    sample = text[:_SAMPLE]
-    # The comma comes late because it may be a decimal mark; the space, because it may be padding.
-    delimiter = next(
-        (mark for mark in "\t;|, " if sample.count(mark) >= pixels - 1),
-        max("\t;,", key=sample.count),
-    )
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+def split(path: Path, lines: Iterable[str], delimiter: str, after: int = 0) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    start = after + 1
     try:
         for cells in reader:
-            while cells and not cells[-1].strip():
-                cells.pop()
-            if cells:
-                yield reader.line_num, cells
+            yield after + reader.line_num, cells
+            start = after + reader.line_num + 1
     except csv.Error as error:
-        raise DataError(f"{path}, line {reader.line_num}: {error}.") from None
+        raise DataError(f"{path}, row {start}: {error}. Is a quotation mark left open?") from None
 
 
-def _is_title(cells: list[str], pixels: int) -> bool:
-    """Whether a row before the table is words, and too short to be the header or a record."""
-    filled = [cell for cell in cells if cell.strip()]
-    return len(filled) < pixels / 2 and _number(filled[0]) is None
+def trimmed(cells: list[str]) -> list[str]:
+    """Without the empty cells at the end."""
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
 
 
-def _pixel_columns(path: Path, row: Row, pixels: int) -> list[int] | None:
-    """The columns that a header gives to pixels, in their order, or None if `row` is a record."""
-    line, cells = row
-    names = [cell.strip("# ") for cell in cells]
-    if series := _series(names, pixels):
-        return series
-    columns = [column for column, name in enumerate(names) if name.lower() not in _NOT_PIXELS]
-    names = [names[column] for column in columns]
-    if len(set(names)) < len(names) or any(_number(name) is not None for name in names):
-        return None
-    places = [[int(digits) for digits in re.findall(r"\d{1,9}", name)] for name in names]
-    if all(places) and places != sorted(places):
-        raise DataError(
-            f"{path}, line {line}: the numbers in the column names are out of order."
-            " Put the pixels row by row, from the top left."
-        )
-    return columns
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    head: list[str]
+    delimiter: str
+    names: list[str]
+    """One for each column. The header's, or else numbers."""
+    start: int
+    """The lines before the first record."""
+
+    @cached_property
+    def sample(self) -> list[list[str]]:
+        """The first records."""
+        rows = split(self.path, self.head[self.start :], self.delimiter, self.start)
+        filled = (cells for _, cells in rows if trimmed(cells))
+        return list(itertools.islice(filled, max(20, _SAMPLE // len(self.names))))
+
+    def place(self, line: int, column: int) -> str:
+        name = self.names[column]
+        shown = column + 1 if name in ("", str(column + 1)) else quoted(name)
+        return f"{self.path}, row {line}, column {shown}"
+
+    def read(
+        self,
+        numeric: Sequence[int],
+        text: Sequence[int] = (),
+        decimal: str | None = None,
+        fill: bool = False,
+        limit: int | None = None,
+    ) -> tuple[NDArray[np.float64], list[Words]]:
+        """The numeric columns as a matrix, with NaN for missing cells, and the text columns."""
+        if len(self.names) > MAX_COLUMNS:
+            raise DataError(f"{self.path} has more than the limit of {MAX_COLUMNS:,} columns.")
+        cells = (row[column] for row in self.sample for column in numeric if column < len(row))
+        notation = Notation.of(itertools.islice(cells, _SAMPLE), self.delimiter, decimal)
+        parser = _Parser(self, list(numeric), list(text), notation)
+        most = min(MAX_RECORDS, MAX_VALUES // (len(numeric) + len(text)))
+        parts, places, count = [], [], 0
+        for values, lines in parser.blocks(limit or most + 1):
+            self._check(values[:, : len(numeric)], lines, numeric, fill)
+            parts.append(values)
+            places.append(lines)
+            if (count := count + len(lines)) > most:
+                raise DataError(f"{self.path} has more than the limit of {most:,} such rows.")
+        if not count:
+            raise DataError(f"{self.path} holds no records below its header.")
+        lines = np.concatenate(places)
+
+        def place(column: int, record: int) -> str:
+            return self.place(lines[record], column)
+
+        words = [
+            Words(
+                np.concatenate([part[:, at] for part in parts]).astype(np.intp),
+                list(parser.codes[column]),
+                partial(place, column),
+            )
+            for at, column in enumerate(text, len(numeric))
+        ]
+        return np.concatenate([part[:, : len(numeric)] for part in parts]), words
+
+    def _check(
+        self, values: NDArray[np.float64], lines: NDArray[np.intp], at: Sequence[int], fill: bool
+    ) -> None:
+        bad = np.abs(values) > LARGEST if fill else ~(np.abs(values) <= LARGEST)
+        if bad.any():
+            row, column = np.unravel_index(bad.argmax(), bad.shape)
+            place, value = self.place(lines[row], at[int(column)]), values[row, column]
+            if np.isnan(value):
+                raise DataError(f"{place}: the value is missing. {FILL}")
+            raise DataError(f"{place}: {value:g} is beyond the limit of ±{LARGEST:g}.")
 
 
-def _series(names: list[str], pixels: int) -> list[int] | None:
-    """The columns named like pixel0 to pixel63, V1 to V64, or as pandas does, 0 to 63."""
-    stems: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
-    for column, name in enumerate(names):
-        if match := re.fullmatch(r"(\D*)(\d{1,9})", name):
-            stems[match[1]].append((int(match[2]), column))
-    for stem, found in stems.items():
-        # Bare numbers are names only when in order. Otherwise they are a record's pixels.
-        numbers, columns = zip(*(sorted(found) if stem else found), strict=True)
-        if numbers in (tuple(range(pixels)), tuple(range(1, pixels + 1))):
-            return list(columns)
-    return None
+class _Parser:
+    def __init__(
+        self, table: Table, numeric: list[int], text: list[int], notation: Notation
+    ) -> None:
+        self.table, self.numeric, self.text, self.notation = table, numeric, text, notation
+        self.wanted = numeric + text
+        self.codes = {c: defaultdict[str, int](itertools.count().__next__) for c in text}
+        """For each text column, a number for each different cell."""
+        self.width = len(table.names)
+        self.skipped = sorted(set(range(self.width)) - set(self.wanted))
+
+    def blocks(self, limit: int) -> Iterator[tuple[NDArray[np.float64], NDArray[np.intp]]]:
+        """The wanted columns of the first `limit` records, and each record's line."""
+        done = self.table.start
+        with closing(_blocks(self.table.path)) as blocks:
+            lines = itertools.islice(itertools.chain.from_iterable(blocks), done, None)
+            size = max(4, _BLOCK // (16 * self.width))
+            while limit and (block := list(itertools.islice(lines, min(size, limit)))):
+                if (values := self._at_once(block)) is not None:
+                    places = np.arange(done + 1, done + len(block) + 1)
+                    done += len(block)
+                else:
+                    values, places, done = self._by_cell(block, lines, done)
+                limit -= len(places)
+                yield values, places
+
+    def _at_once(self, lines: list[str]) -> NDArray[np.float64] | None:
+        """None unless each line is one whole record that `_by_cell` would read the same way."""
+        delimiter, mark, text = self.table.delimiter, self.notation.mark, "".join(lines)
+        if not self.numeric or mark == delimiter or mark in self.notation.doubtful:
+            return None
+        if '"' in text and (' "' in text or any(line.count('"') % 2 for line in lines)):
+            return None
+        if any(map(str.isspace, lines)):
+            return None
+        fresh = {c: defaultdict[str, int](itertools.count().__next__) for c in self.text}
+        converters: dict[int | str, Callable[[str], int]] = dict.fromkeys(self.skipped, len)
+        converters |= {column: codes.__getitem__ for column, codes in fresh.items()}
+        swap = _SWAP_MARKS if mark == "," else {}
+        try:
+            values = np.loadtxt(
+                text.translate(swap).removesuffix("\n").split("\n") if swap else lines,
+                delimiter=None if delimiter == " " else delimiter,
+                converters=converters,
+                comments=None,
+                quotechar='"',
+                ndmin=2,
+            )
+        except ValueError:
+            return None
+        if values.shape != (len(lines), self.width):
+            return None
+        for column, codes in fresh.items():
+            known = np.array([self.codes[column][cell.translate(swap)] for cell in codes])
+            values[:, column] = known[values[:, column].astype(np.intp)]
+        return values[:, self.wanted]
+
+    def _by_cell(
+        self, block: list[str], rest: Iterator[str], done: int
+    ) -> tuple[NDArray[np.float64], NDArray[np.intp], int]:
+        """A quoted cell may go on into the rest, so it also returns the last line that it read."""
+        table, end, records, places = self.table, done + len(block), [], []
+        for last, cells in split(table.path, itertools.chain(block, rest), table.delimiter, done):
+            if last > done + 1:
+                self._check_quotes(done + 1, cells)
+            if self._is_record(trimmed(cells)):
+                records.append(self._record(done + 1, cells))
+                places.append(done + 1)
+            if (done := last) >= end:
+                break
+        values = np.array(records, np.float64).reshape(-1, len(self.wanted))
+        return values, np.array(places, np.intp), done
+
+    def _is_record(self, cells: list[str]) -> bool:
+        """Not a blank row, a comment, or the header again, as in files that were joined."""
+        if not cells or (len(cells) < self.width and cells[0].startswith("#")):
+            return False
+        names = self.table.names
+        repeats = cells[-1].strip() == names[-1] and not names[-1].isdigit()
+        return not (repeats and [cell.strip("\ufeff ") for cell in cells] == names)
+
+    def _record(self, line: int, cells: list[str]) -> list[float]:
+        table, number = self.table, self.notation.number
+        # In a short row there is no telling which cell was left out.
+        if not len(trimmed(cells)) <= self.width <= len(cells):
+            raise DataError(
+                f"{table.path}, row {line}: {len(cells)} cells, but the table has {self.width}."
+            )
+        values = []
+        for column in self.numeric:
+            try:
+                values.append(number(cells[column]))
+            except ValueError as error:
+                cell = quoted(cells[column])
+                raise DataError(f"{table.place(line, column)}: {cell} {error}.") from None
+        return values + [self.codes[column][cells[column]] for column in self.text]
+
+    def _check_quotes(self, line: int, cells: list[str]) -> None:
+        """An open quote makes one cell of the records that follow, and they would be lost."""
+        for cell in cells:
+            later = cell.split("\n")[1:]
+            if any(text.count(self.table.delimiter) >= max(1, self.width - 1) for text in later):
+                raise DataError(f"{self.table.path}, row {line}: a quotation mark is left open.")
 
 
-def _parse(path: Path, row: Row, width: int, columns: list[int]) -> NDArray[np.float32]:
-    line, cells = row
-    # A column of labels or notes at the end may be left empty.
-    if not max(columns) < len(cells) <= width:
-        raise DataError(f"{path}, line {line}: {len(cells)} cells, but the table has {width}.")
-    try:
-        return _floats([float(cells[column]) for column in columns])
-    except ValueError:
-        values = [_number(cells[column]) for column in columns]
-    if None in values:
-        column = columns[values.index(None)]
-        cell = reprlib.repr(cells[column])
-        raise DataError(f"{path}, line {line}, column {column + 1}: {cell} is not a number.")
-    return _floats(values)
-
-
-def _floats(values: object) -> NDArray[np.float32]:
-    with np.errstate(over="ignore"):  # 1e99 becomes infinity, which the range check names
-        return np.array(values, dtype=np.float32)
-
-
-def _number(cell: str) -> float | None:
-    try:
-        # No pixel reaches a thousand, so a comma is a decimal mark.
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return None
+def _blocks(path: Path) -> Generator[list[str], None, None]:
+    """Whole lines, about a megabyte at a time."""
+    opened = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path), opened(path, "rt", encoding="utf-8-sig") as file:
+        size = 0
+        while path.stat().st_size <= MAX_BYTES >= size:
+            text, end = file.read(_BLOCK), file.readline(_MAX_LINE)
+            if len(end) == _MAX_LINE:
+                raise DataError(f"{path} has a line longer than the limit of {_MAX_LINE:,}.")
+            if "\0" in text:
+                raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+            if not text:
+                return
+            size += len(text) + len(end)
+            yield [f"{line}\n" for line in (text + end).removesuffix("\n").split("\n")]
+    raise DataError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")

@@ -15,9 +15,13 @@ from secfl.errors import DataError
 PARTITIONS = ["iid", "dirichlet", "shards", "rotation", "label_shift", "label_swap"]
 
 
+def settled(**settings):
+    return Data(**settings).completed(private=False, needs_public=False)
+
+
 def pooled(seed=0, **settings):
     """Each client's images and labels, its three parts together."""
-    data = Data(**settings)
+    data = settled(**settings)
     holdings, _ = load_holdings(data, seed, range(data.clients))
     parts = [(h.train, h.validation, h.test) for h in holdings.values()]
     return [
@@ -27,7 +31,7 @@ def pooled(seed=0, **settings):
 
 
 def test_the_digits_are_scikit_learns():
-    records, schema = load_source(Data())
+    records, schema = load_source(settled())
     np.testing.assert_array_equal(records.values, load_digits().images)
     np.testing.assert_array_equal(records.labels, load_digits().target)
     assert (schema.white, schema.classes) == (16, 10)
@@ -71,7 +75,7 @@ def test_shards_and_a_small_alpha_leave_each_client_few_classes():
 @pytest.mark.parametrize("partition", PARTITIONS)
 def test_a_holding_depends_on_the_seed_and_not_on_who_shares_the_rank(partition):
     def images(seed, clients):
-        return load_holdings(Data(partition=partition), seed, clients)[0][5].test.values
+        return load_holdings(settled(partition=partition), seed, clients)[0][5].test.values
 
     assert np.array_equal(images(1, [5]), images(1, range(8)))
     assert not np.array_equal(images(1, [5]), images(2, [5]))
@@ -79,7 +83,7 @@ def test_a_holding_depends_on_the_seed_and_not_on_who_shares_the_rank(partition)
 
 @pytest.mark.parametrize("fractions", [{}, {"validation": 0.01, "test": 0.98}])
 def test_three_records_make_one_of_each_part(fractions):
-    holding = load_holdings(Data(records=24, **fractions), 0, [0])[0][0]
+    holding = load_holdings(settled(records=24, **fractions), 0, [0])[0][0]
     assert (len(holding.train), len(holding.validation), len(holding.test)) == (1, 1, 1)
 
 
@@ -93,35 +97,35 @@ def test_three_records_make_one_of_each_part(fractions):
         ({"records": 2000}, "holds only 1,797"),
         ({"partition": "rotation", "groups": 5}, "at most 4"),
         ({"partition": "label_swap", "groups": 6}, "at most 5"),
-        ({"source": "digitz"}, '"digits" or a folder'),
+        ({"source": "digitz"}, "must be digits, mnist"),
     ],
 )
 def test_a_partition_that_cannot_be_made_is_refused(settings, cause):
     with pytest.raises(DataError, match=cause):
-        load_holdings(Data(**settings), 0, [])
+        load_holdings(settled(**settings), 0, [])
 
 
 def test_an_idx_folder_is_pooled_with_the_training_set_first(idx_folder):
     packed = idx_folder / "train-images-idx3-ubyte.gz"
     unpacked = gzip.decompress(packed.read_bytes())
     packed.with_suffix("").write_bytes(unpacked)  # beside its archive: must not count twice
-    everything, schema = load_source(Data(source=str(idx_folder)))
+    everything, schema = load_source(settled(source=str(idx_folder)))
     assert everything.values.shape == (400, 6, 8)
     assert everything.values[:300].tobytes() == unpacked[16:]
     assert (everything.values[np.arange(400), everything.labels] == 255).all()
     assert (schema.white, schema.classes) == (255, 6)
     for count in (10, 300, 350):
-        first, _ = load_source(Data(source=str(idx_folder), records=count))
+        first, _ = load_source(settled(source=str(idx_folder), records=count))
         np.testing.assert_array_equal(first.values, everything.values[:count])
 
 
 def test_labels_must_match_the_images(idx_folder, write_idx):
     labels = write_idx(idx_folder / "t10k-labels-idx1-ubyte", np.zeros(99, np.uint8))
     with pytest.raises(DataError, match="must hold 100 integers"):
-        load_source(Data(source=str(idx_folder)))
+        load_source(settled(source=str(idx_folder)))
     labels.unlink()
     with pytest.raises(DataError, match="no t10k-labels-idx1-ubyte beside it"):
-        load_source(Data(source=str(idx_folder)))
+        load_source(settled(source=str(idx_folder)))
 
 
 HEADER = struct.pack(">HBBII", 0, 8, 2, 2, 3)
@@ -152,5 +156,5 @@ def test_under_privacy_the_labels_do_not_decide_the_number_of_classes(idx_folder
         return load_holdings(data, 0, [])[1].classes
 
     assert (classes("privacy.unit=none"), classes(), classes("data.classes=7")) == (6, 10, 7)
-    with pytest.raises(DataError, match="beyond the 5 classes"):
+    with pytest.raises(DataError, match="not one of the 5 classes"):
         classes("data.classes=5")

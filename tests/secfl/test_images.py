@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from secfl.data.images import read_images
-from secfl.data.sources import Schema
+from secfl.data.schema import Schema
+from secfl.data.unlabelled import read_values
 from secfl.errors import DataError
 
-DIGITS = Schema(height=8, width=8, white=16, classes=10)
+DIGITS = Schema(shape=(1, 8, 8), labels=tuple("0123456789"), white=16)
 PIXELS = load_digits().data[:3].astype(np.uint8)
 NAMES = [f"pixel{number}" for number in range(64)]
 
@@ -46,21 +46,21 @@ TABLES = {
 def test_tables_are_read_as_people_save_them(tmp_path, form):
     path = tmp_path / "images.CSV"
     path.write_bytes(TABLES[form].encode())
-    np.testing.assert_array_equal(read_images(path, DIGITS), PIXELS)
+    np.testing.assert_array_equal(read_values(path, DIGITS), PIXELS)
 
 
 BAD_TABLES = {
-    "65 columns of pixels, but the model takes 64": table(before=[3]),
-    "line 4: 2 cells, but the table has 64": table() + "1,2\n",
-    "line 1: 2 columns": "1,2\n" + table(),
-    "line 2, column 1: 'n/a' is not a number": table(NAMES).replace("\n0,", "\nn/a,", 1),
-    "line 1, column 1: '' is not a number": table()[1:],
+    "65 columns of values, but the model takes 64": table(before=[3]),
+    "row 4: 2 cells, but the table has 64": table() + "1,2\n",
+    "row 1: 2 columns": "1,2\n" + table(),
+    "row 2, column 'pixel0': 'O' is not a number": table(NAMES).replace("\n0,", "\nO,", 1),
+    "row 1, column 1: the value is missing": table()[1:],
     "out of order": table([f"x{n % 8}y{n // 8}" for n in range(64)]),
-    "line 1, column 1: 'NA' is not a number": table(["NA"] * 64),
-    "image 1, pixel 1 is nan": "nan" + table()[1:],
+    "row 1, column 1: 'x' is not a number": table(["x"] * 64),
+    "row 4, column 1: the value is missing": table() + "nan" + table()[1:],
     "image 1, pixel 3 is 50, but the model takes values from 0 to 16": table(cell="{}0"),
     "looks scaled to 0..1": table(cell="{}e-2"),
-    "holds no images": ",".join(NAMES),
+    "holds no records": ",".join(NAMES),
     "holds no row of 64 numbers": "",
 }
 
@@ -70,7 +70,7 @@ def test_a_doubtful_table_is_refused_with_its_place(tmp_path, cause):
     path = tmp_path / "images.csv"
     path.write_text(BAD_TABLES[cause])
     with pytest.raises(DataError, match=cause):
-        read_images(path, DIGITS)
+        read_values(path, DIGITS)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_doubtful_table_is_refused_with_its_place(tmp_path, cause):
 def test_npy_images_are_read_in_any_usual_layout(tmp_path, array):
     np.save(tmp_path / "a.npy", array)
     np.testing.assert_array_equal(
-        read_images(tmp_path / "a.npy", DIGITS), PIXELS[: array.size // 64]
+        read_values(tmp_path / "a.npy", DIGITS), PIXELS[: array.size // 64]
     )
 
 
@@ -95,7 +95,7 @@ def test_npy_images_are_read_in_any_usual_layout(tmp_path, array):
 @pytest.mark.parametrize("name", ["t10k-images-idx3-ubyte.gz", "a.idx"])
 def test_idx_images_are_read(tmp_path, write_idx, name, dtype):
     path = write_idx(tmp_path / name, PIXELS.reshape(3, 8, 8).astype(dtype))
-    np.testing.assert_array_equal(read_images(path, DIGITS), PIXELS)
+    np.testing.assert_array_equal(read_values(path, DIGITS), PIXELS)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_idx_images_are_read(tmp_path, write_idx, name, dtype):
 def test_an_unsuitable_array_is_refused(tmp_path, array, cause):
     np.save(tmp_path / "a.npy", array)
     with pytest.raises(DataError, match=cause):
-        read_images(tmp_path / "a.npy", DIGITS)
+        read_values(tmp_path / "a.npy", DIGITS)
 
 
 def test_a_pickle_is_never_loaded(tmp_path):
@@ -115,5 +115,5 @@ def test_a_pickle_is_never_loaded(tmp_path):
 
     np.save(tmp_path / "a.npy", np.array([Trap()]))
     with pytest.raises(DataError, match="not an NPY array of numbers"):
-        read_images(tmp_path / "a.npy", DIGITS)
+        read_values(tmp_path / "a.npy", DIGITS)
     assert not (tmp_path / "sprung").exists()
