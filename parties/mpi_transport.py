@@ -5,13 +5,14 @@ not sleep during a transfer, which may need both ends to keep copying, unless th
 """
 
 import os
+import struct
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from secfl.parties.mpi_world import load_mpi
+from secfl.parties.mpi_world import load_mpi, unlink_shared_memory
 from secfl.parties.roster import FIRST_HOST, SERVERS, Roster
 from secfl.parties.wire import check_size
 from secfl.protocols.channel import Bytes
@@ -33,6 +34,7 @@ _WINDOW = 4 << 20  # bytes by which the dealer or a client may run ahead of a se
 _STALL, _STALL_PER_BYTE = 2.0, 50e-9  # seconds after which a transfer is not worth spinning for
 
 _WHOLE, _HEADER, _PAYLOAD, _UNUSED = range(4)  # tags
+_SIZES = struct.Struct("!QQ")  # a header: the bytes of the frame, and of each piece
 
 
 @dataclass(slots=True)
@@ -40,6 +42,8 @@ class _Outgoing:
     #: Of a large frame, the first is its header, which completes when the receiver starts on it.
     requests: list[Any]
     size: int
+    #: Pieces that are each sent once the last has left.
+    paced: Iterator[memoryview] | None = None
     hot_until: float | None = None
 
 
@@ -54,9 +58,12 @@ class MpiNetwork:
         #: The wires that may have a large frame on its way.
         self.loaded: set[MpiWire] = set()
         self._longest_sleep = _CROWDED_SLEEP if roster.ranks >= _CROWD else _LONGEST_SLEEP
+        self.pace = _pace(self.mpi.get_vendor()[0])
         self.comm, joined = comm.Idup()
         if not self.wait(joined.Test, timeout):
             raise PeerError(f"not every rank joined within {timeout:g} s")
+        if comm.size == self.mpi.COMM_WORLD.size:  # all are in, and a kill would leave no time
+            unlink_shared_memory()
         for peer in roster.peers_of(self.rank):
             self.wires[peer] = MpiWire(self, peer, roster.title(peer))
 
@@ -66,7 +73,8 @@ class MpiNetwork:
             waited = time.monotonic() - start
             if waited > timeout:
                 return False
-            if waited < spin or any(wire.is_copying() for wire in list(self.loaded)):
+            copying = [wire for wire in list(self.loaded) if wire.keep_copying()]
+            if copying or waited < spin:
                 os.sched_yield()
             else:
                 time.sleep(min(max(waited / 8, _SHORTEST_SLEEP), self._longest_sleep))
@@ -88,6 +96,8 @@ class MpiWire:
         self._frame: memoryview | None = None  # a large one, while it comes
         self._pieces: Iterator[slice] = iter(())
         self._hot_until = 0.0
+        self._pace = network.pace if peer >= FIRST_HOST else None
+        self._piece = self._pace or (_PIECE if network.rank < FIRST_HOST else _CLIENT_PIECE)
 
     def post(self, frame: memoryview) -> None:
         size, comm, peer, rank = len(frame), self._comm, self._peer, self._network.rank
@@ -96,12 +106,16 @@ class MpiWire:
         if size <= _SMALL:
             # A heartbeat counts as unsent until it is read. Unread ones would fill MPI's buffers.
             send = comm.Isend if size or peer < FIRST_HOST else comm.Issend
-            requests = [send(frame, peer, _WHOLE)]
+            outgoing = _Outgoing([send(frame, peer, _WHOLE)], size)
         else:
-            requests = [comm.Issend(size.to_bytes(8), peer, _HEADER)]
-            requests += [comm.Isend(frame[span], peer, _PAYLOAD) for span in _pieces(size, rank)]
+            outgoing = _Outgoing([comm.Issend(_SIZES.pack(size, self._piece), peer, _HEADER)], size)
+            pieces = (frame[span] for span in spans(size, self._piece))
+            if self._pace:
+                outgoing.paced = pieces
+            else:
+                outgoing.requests += [comm.Isend(piece, peer, _PAYLOAD) for piece in pieces]
             self._network.loaded.add(self)
-        self._outgoing.append(_Outgoing(requests, size))
+        self._outgoing.append(outgoing)
         self._unsent += size
         self._reap()
 
@@ -113,8 +127,9 @@ class MpiWire:
             if self._frame is None:
                 if self._status.Get_tag() == _WHOLE:
                     return bytearray(self._inbox[: self._status.Get_count()])
-                check_size(size := int.from_bytes(self._inbox[:8]), limit, self._name)
-                self._frame, self._pieces = allocate(size).data, _pieces(size, self._peer)
+                size, piece = _SIZES.unpack_from(self._inbox)
+                check_size(size, limit, self._name)
+                self._frame, self._pieces = allocate(size).data, spans(size, piece)
                 self._network.loaded.add(self)
             if (span := next(self._pieces, None)) is None:
                 frame, self._frame = self._frame, None
@@ -135,8 +150,8 @@ class MpiWire:
     def close(self) -> None:
         """MPI cannot cancel a send."""
 
-    def is_copying(self) -> bool:
-        """Whether a large frame is under way right now, in either direction."""
+    def keep_copying(self) -> bool:
+        """Send what can be sent. Whether a large frame is under way, in either direction."""
         if self._frame is not None and time.monotonic() < self._hot_until:
             return True
         if self.is_flushed():
@@ -149,11 +164,23 @@ class MpiWire:
 
     def _reap(self) -> None:
         while self._outgoing and self._mpi.Request.Testall(self._outgoing[0].requests):
-            self._unsent -= self._outgoing.popleft().size
+            first = self._outgoing[0]
+            if first.paced and (piece := next(first.paced, None)):
+                first.requests = [self._comm.Isend(piece, self._peer, _PAYLOAD)]
+                first.hot_until = _stalled_by(len(piece))
+            else:
+                self._unsent -= self._outgoing.popleft().size
 
 
-def _pieces(size: int, sender: int) -> Iterator[slice]:
-    return spans(size, _PIECE if sender < FIRST_HOST else _CLIENT_PIECE)
+def _pace(vendor: str) -> int | None:
+    """How many bytes a server may have under way to one client, if there is a limit.
+
+    Without single-copy transfer, a sender has one pool of buffers for all its peers: 1 MB in MPICH,
+    and 16 MB in Open MPI. A client that stalled in mid-download must not hold them all.
+    """
+    if vendor == "Open MPI":  # which decides on single-copy transfer without telling
+        return 1 << 20
+    return 1 << 17 if os.environ.get("MPIR_CVAR_CH4_CMA_ENABLE") == "0" else None
 
 
 def _stalled_by(size: int) -> float:

@@ -59,7 +59,7 @@ def abort(report: str, status: int = 1) -> NoReturn:
     sys.stderr.write("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in report))
     sys.stderr.flush()
     time.sleep(_TIME_TO_PRINT)  # the launcher drops what it has not yet passed on
-    _unlink_shared_memory()
+    unlink_shared_memory()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own notice would bury ours
     load_mpi().COMM_WORLD.Abort(status)
     raise SystemExit(status)
@@ -79,8 +79,8 @@ def abandon_at_exit(network: object, aborts: bool) -> None:
     atexit.register(abandon, network)
 
 
-def _unlink_shared_memory() -> None:
-    """MPICH removes this job's segments only at a normal end."""
+def unlink_shared_memory() -> None:
+    """MPICH removes this job's segments only at a normal end. Ranks that have them keep them."""
     with contextlib.suppress(OSError):
         mapped = Path("/proc/self/maps").read_text()
         for segment in set(re.findall(r"/dev/shm/mpich_\w+$", mapped, re.MULTILINE)):

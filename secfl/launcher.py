@@ -1,5 +1,6 @@
 """Starting an experiment's ranks on this machine, and watching them to the end."""
 
+import ctypes
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from secfl.errors import RunError, printable
@@ -22,6 +24,7 @@ _CLIENT_RANK_BYTES = 150 * 2**20
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 3.0
+_PR_SET_PDEATHSIG = 1
 
 
 def count_ranks(clients: int, ranks: int | None) -> int:
@@ -48,7 +51,7 @@ def launch_command(clients: int, ranks: int | None) -> list[str]:
     # -P keeps a user's random.py out of the ranks, unless this secfl itself came from there.
     in_checkout = Path(__file__).parents[1] == Path.cwd()
     python = [sys.executable] if in_checkout else [sys.executable, "-P"]
-    return [*mpiexec(), "-n", str(ranks), *python, "-m", "secfl.experiment"]
+    return [*mpiexec(), "-n", str(ranks), *python, "-m", "secfl.rank"]
 
 
 def launch(command: list[str], folder: RunFolder, watch: Callable[[Round], None]) -> None:
@@ -82,7 +85,12 @@ def _job(command: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
     with log.open("wb") as output:
         # In a session of its own, Ctrl-C reaches only us, and not each rank with a traceback.
         job = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            preexec_fn=_ending_with_us(),
         )
     try:
         yield job
@@ -95,6 +103,13 @@ def _job(command: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
             job.send_signal(number)
             with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
                 job.wait(_GRACE_SECONDS)
+
+
+def _ending_with_us() -> Callable[[], object] | None:
+    """On Linux, a call that has a child told to stop when we die, even of SIGKILL."""
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
 def mpiexec() -> list[str]:

@@ -205,7 +205,7 @@ def first_come():
 
 
 def stalls(size="500000", deadline="1"):
-    """Clients 0 and 1 stall for good, in mid-upload and at rest. Client 2 is a round late."""
+    """Clients 0 and 1 stall for good, in mid-upload and mid-download. Client 2 is a round late."""
     plan, size, deadline = MeanPlan(bound=10, clients=6), int(size), float(deadline)
 
     def server(server):
@@ -218,16 +218,22 @@ def stalls(size="500000", deadline="1"):
         server.send(None, {})
         return means
 
+    def poll_until_a_large_frame(wire, limit, poll=mpi_transport.MpiWire.poll):
+        frame = poll(wire, limit)
+        if wire._frame is not None or len(frame or b"") > size:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return frame
+
     def client(client):
         number = client.number
         while (round := client.receive().header.get("round")) is not None:
             if (round, number) == (1, 0):
                 client.share(np.full(size, number, np.float32), plan, round=round)
                 os.kill(os.getpid(), signal.SIGSTOP)
-            if (round, number) == (1, 1):
-                os.kill(os.getpid(), signal.SIGSTOP)
             time.sleep(1.5 * deadline * ((round, number) == (1, 2)))
             client.share(np.full(size, number, np.float32), plan, round=round)
+            if number == 1:
+                mpi_transport.MpiWire.poll = poll_until_a_large_frame
         return f"client {number} is done"
 
     inbox._GRACE = 1.5 * deadline

@@ -114,7 +114,7 @@ def test_a_mishap_ends_the_job_with_one_message_and_leaves_nothing(mpirun, misha
 
 
 def test_stalled_clients_hold_up_neither_the_round_nor_the_end_of_the_job(job):
-    """Without single-copy transfer, client 0 stops with its upload under way."""
+    """Without single-copy transfer, a transfer needs both its ends to go on."""
     start = time.monotonic()
     lines = job(9, "stalls", env={"MPIR_CVAR_CH4_CMA_ENABLE": "0"})
     assert time.monotonic() - start < 30
