@@ -1,23 +1,49 @@
 """How clients' values reach the servers: in shares, or in the clear as a reference."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from secfl.parties import Client, RowQuorum, Server
+from secfl.parties import Client, Message, RowQuorum, Server
 from secfl.protocols import Generator, MeanPlan, QuorumError, RangeError, Shared
 from secfl.tasks import Arrays, Members
+
+if TYPE_CHECKING:
+    from secfl.calls import Call
 
 Rows = Shared | NDArray[np.float64]
 
 
 @dataclass(frozen=True)
+class Sum:
+    """A weighted mean for the servers to ask of some clients."""
+
+    name: str
+    """What is released: under privacy, the allowance that pays for it."""
+    task: partial[Any]
+    members: Members
+    plan: MeanPlan
+    weights: Mapping[int, int] | None = None
+    rows: RowQuorum | None = None
+
+
+@dataclass(frozen=True)
 class Average:
     values: Arrays
-    left_out: Members
+    clients: Members
+    """Those who were counted."""
+
+    @property
+    def sums(self) -> Arrays:
+        """Where the weights were equal."""
+        return {name: values * len(self.clients) for name, values in self.values.items()}
 
 
 class Aggregation(Protocol):
@@ -26,25 +52,19 @@ class Aggregation(Protocol):
     servers: tuple[int, ...]
     """The servers that take part."""
 
-    def send_values(self, client: Client, values: Arrays, plan: MeanPlan, weight: float) -> None:
-        """Contribute to a mean, or abstain if a value is not finite or is beyond the bound."""
+    def send_values(
+        self, client: Client, values: Arrays, plan: MeanPlan, weight: float, round: int
+    ) -> None:
+        """Contribute to a mean, unless a value is not finite or is beyond the bound."""
 
-    def mean(
-        self, server: Server, plan: MeanPlan, members: Members, rows: RowQuorum | None = None
-    ) -> Average:
+    def mean(self, server: Server, call: Call, terms: Sum) -> Average:
         """The noised, weighted mean. Raises QuorumError if too few members contributed."""
 
-    def send_row(self, client: Client, row: NDArray[np.float64]) -> None:
+    def send_row(self, client: Client, row: NDArray[np.float64], round: int) -> None:
         """Contribute a vector of at most unit length."""
 
-    def rows(self, server: Server, members: Members) -> Rows:
-        """The members' vectors as a matrix."""
-
-    def announce(self, server: Server, decision: bool) -> bool:
-        """Server 0's decision."""
-
-    def uploaded(self, server: Server) -> int:
-        """The bytes that clients have sent to the servers so far."""
+    def rows(self, server: Server, call: Call) -> tuple[Rows | None, Members]:
+        """The vectors that came, as a matrix, and whose they are."""
 
 
 class Secure:
@@ -52,33 +72,25 @@ class Secure:
 
     servers: tuple[int, ...] = (0, 1)
 
-    def send_values(self, client: Client, values: Arrays, plan: MeanPlan, weight: float) -> None:
+    def send_values(
+        self, client: Client, values: Arrays, plan: MeanPlan, weight: float, round: int
+    ) -> None:
         try:
-            client.share(values, plan, weight)
+            client.share(values, plan, weight, round=round)
         except RangeError:
-            client.abstain()
+            client.abstain(round=round)
 
-    def mean(
-        self, server: Server, plan: MeanPlan, members: Members, rows: RowQuorum | None = None
-    ) -> Average:
-        mean = server.mean(plan, members, rows=rows)
-        return Average(mean.value, tuple(mean.left_out))
-
-    def send_row(self, client: Client, row: NDArray[np.float64]) -> None:
-        client.share_row(row)
-
-    def rows(self, server: Server, members: Members) -> Rows:
-        return server.gather(members)
-
-    def announce(self, server: Server, decision: bool) -> bool:
-        return bool(server.mpc.input(int(decision), owner=0, bound=1, integer=True).reveal())
-
-    def uploaded(self, server: Server) -> int:
-        first, second = (
-            server.mpc.input(server.uploaded, owner=party, bound=2**50, integer=True)
-            for party in self.servers
+    def mean(self, server: Server, call: Call, terms: Sum) -> Average:
+        mean = server.mean(
+            terms.plan, call.members, round=call.round, rows=terms.rows, deadline=call.deadline
         )
-        return int((first + second).reveal())
+        return Average(mean.value, mean.clients)
+
+    def send_row(self, client: Client, row: NDArray[np.float64], round: int) -> None:
+        client.share_row(row, round=round)
+
+    def rows(self, server: Server, call: Call) -> tuple[Rows | None, Members]:
+        return server.gather_present(call.members, round=call.round, deadline=call.deadline)
 
 
 class Plain:
@@ -86,52 +98,64 @@ class Plain:
 
     servers: tuple[int, ...] = (0,)
 
-    def send_values(self, client: Client, values: Arrays, plan: MeanPlan, weight: float) -> None:
-        # A NaN fails both comparisons.
-        usable = all(-plan.bound <= x.min() and x.max() <= plan.bound for x in values.values())
-        client.send({"weight": weight}, values if usable else {}, to=self.servers)
+    def send_values(
+        self, client: Client, values: Arrays, plan: MeanPlan, weight: float, round: int
+    ) -> None:
+        send_model(client, values, plan.bound, round)
 
-    def mean(
-        self, server: Server, plan: MeanPlan, members: Members, rows: RowQuorum | None = None
-    ) -> Average:
-        sums: dict[str, Any] = {}
-        total = 0.0
-        left_out = []
-        for member in members:
-            upload = server.receive(member)
-            weight = upload.header["weight"]
-            if not upload.arrays:
-                left_out.append(member)
-                continue
-            total += weight
-            for name, values in upload.arrays.items():
-                if name in sums:
-                    sums[name] += values if weight == 1 else weight * values
-                else:
-                    sums[name] = weight * values
-        if (counted := len(members) - len(left_out)) < plan.quorum:
-            raise QuorumError(f"{counted} clients contributed, and a mean needs {plan.quorum}.")
-        if plan.noise:
+    def mean(self, server: Server, call: Call, terms: Sum) -> Average:
+        uploads = server.arrivals(call.members, round=call.round, deadline=call.deadline)
+        sums, total, counted = add_up(uploads, terms.weights, len(call.members))
+        if len(counted) < terms.plan.quorum:
+            raise QuorumError(f"only {len(counted)} clients took part")
+        if noise := math.sqrt(2) * terms.plan.noise:  # as much as two servers add between them
             for values in sums.values():
-                # As much as two servers add between them.
-                values += math.sqrt(2) * plan.noise * Generator().normal(values.shape)
-        if rows:
-            enough = sums[rows.holders] >= rows.fewest
+                values += noise * Generator().normal(values.shape)
+        if terms.rows:
+            enough = sums[terms.rows.holders] >= terms.rows.fewest
             sums = {name: (values.T * enough).T for name, values in sums.items()}
-            sums[rows.holders] = enough * total
-        return Average({name: values / total for name, values in sums.items()}, tuple(left_out))
+            sums[terms.rows.holders] = enough * total
+        return Average({name: values / total for name, values in sums.items()}, counted)
 
-    def send_row(self, client: Client, row: NDArray[np.float64]) -> None:
-        client.send({}, {"row": row}, to=self.servers)
+    def send_row(self, client: Client, row: NDArray[np.float64], round: int) -> None:
+        client.send({}, {"row": row}, to=self.servers, round=round)
 
-    def rows(self, server: Server, members: Members) -> Rows:
-        return np.stack([server.receive(member).arrays["row"] for member in members])
+    def rows(self, server: Server, call: Call) -> tuple[Rows | None, Members]:
+        found = server.collect(call.members, round=call.round, deadline=call.deadline, both=False)
+        rows = [upload.arrays["row"] for upload in found.values()]
+        return np.stack(rows) if rows else None, tuple(found)
 
-    def announce(self, server: Server, decision: bool) -> bool:
-        return decision
 
-    def uploaded(self, server: Server) -> int:
-        return server.uploaded
+def send_model(client: Client, values: Arrays, bound: float, round: int) -> None:
+    """To server 0, in the clear; or nothing if a value is beyond the bound."""
+    # A NaN fails both comparisons.
+    usable = all(-bound <= x.min() and x.max() <= bound for x in values.values())
+    client.send({}, values if usable else {}, to=[0], round=round)
+
+
+def add_up(
+    uploads: Iterable[tuple[int, Message]], weights: Mapping[int, int] | None, needed: int
+) -> tuple[Arrays, int, Members]:
+    """The weighted sums of the first `needed` usable uploads, their weight, and whose they are."""
+    sums: Arrays = {}
+    total, counted = 0, []
+    for client, (_, arrays) in uploads:
+        shapes = (
+            {name: x.shape for name, x in group.items()} for group in (arrays, sums or arrays)
+        )
+        if not arrays or next(shapes) != next(shapes):
+            continue
+        weight = weights[client] if weights else 1
+        for name, values in arrays.items():
+            if name in sums:
+                sums[name] += values if weight == 1 else weight * values
+            else:
+                sums[name] = weight * values
+        total += weight
+        counted.append(client)
+        if len(counted) == needed:
+            break
+    return sums, total, tuple(sorted(counted))
 
 
 AGGREGATIONS: dict[str, Aggregation] = {"secure": Secure(), "plain": Plain()}

@@ -1,10 +1,13 @@
 """Reading an experiment from a TOML file and `--set`, and writing it back in full."""
 
 import difflib
+import json
+import os
 import reprlib
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,10 +20,11 @@ from secfl.errors import ConfigError
 from secfl.files import read_text
 from secfl.methods import METHODS, find_method
 from secfl.privacy.interface import Plan
+from secfl.scaling import allowance
 from secfl.section import Section
 from secfl.settings import Config
 
-MAX_BYTES = 16 * 1024
+MAX_BYTES = 2**20
 
 
 def _table(method: str) -> str:
@@ -50,9 +54,14 @@ def setting_keys(method: str = Config().method) -> dict[str, Any]:
     return dict(_keys(_experiment(method)))
 
 
-def load_config(path: Path | None = None, overrides: Iterable[str] = ()) -> Config:
-    """The defaults, then the file, then each KEY=VALUE."""
+def load_config(
+    path: Path | None = None,
+    overrides: Iterable[str] = (),
+    settings: Mapping[str, object] | None = None,
+) -> Config:
+    """The defaults, then the file, then the `settings`, then each KEY=VALUE."""
     tables, changes = _read(path) if path else {}, [_split(override) for override in overrides]
+    _merge(settings or {}, tables)
     method = dict(changes).get("method", tables.get("method", Config().method))
     experiment, keys = _experiment(str(method)), setting_keys(str(method))
     for key, text in changes:
@@ -61,9 +70,13 @@ def load_config(path: Path | None = None, overrides: Iterable[str] = ()) -> Conf
         config = _completed(experiment.model_validate(tables))
     except ValidationError as error:
         raise ConfigError(_explain(error.errors()[0], list(keys))) from None
+    if config.quorum > config.data.clients:
+        raise ConfigError(
+            f"quorum is {config.quorum}, but there are {config.data.clients} clients."
+        )
     _check_privacy(config)
     method_settings(config).check(config)
-    if len(set(config.model.names)) > 1 and not method_plan(config).own_models:
+    if not method_plan(config).own_models and len(set(config.model.names)) > 1:
         raise ConfigError(
             f"{config.method} averages weights, so its clients need one architecture."
             " Give model.name one, or use the method distill."
@@ -80,7 +93,14 @@ def _completed(config: Config) -> Config:
 def method_plan(config: Config) -> Plan:
     """The budget and the uploads of the method that runs."""
     plan: Plan = find_method(config.method).plan(config, method_settings(config))
-    return plan
+    if (scaling := allowance(config)) is None:
+        return plan
+    rest = {
+        name: replace(other, share=other.share * (1 - scaling.share))
+        for name, other in plan.budget.items()
+        if other.part == scaling.part
+    }
+    return replace(plan, budget={"scaling": scaling} | plan.budget | rest)
 
 
 def method_settings(config: Config) -> Section:
@@ -91,8 +111,32 @@ def method_settings(config: Config) -> Section:
 
 def to_toml(config: Config) -> str:
     """Every setting in force, as a file that repeats the experiment."""
-    top = config.model_dump(exclude=METHODS.keys() - {_table(config.method)}, exclude_none=True)
-    return tomli_w.dumps({key: value for key, value in top.items() if value != {}})
+    return tomli_w.dumps({key: value for key, value in _in_force(config).items() if value != {}})
+
+
+def agreement(config: Config, resumable: bool = False) -> str:
+    """The settings that all parties must share, or that a resumed run must keep; one a line."""
+    free = {"device", *(f"data.{key}" for key in config.data.PER_MACHINE)}
+    free |= {"timeout", "deadline"} if resumable else set()
+    flat: dict[str, Any] = {}
+    for key, value in _in_force(config).items():
+        flat |= (
+            {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        )
+    data = config.data  # the sources must at least be of one kind
+    flat["data"] = [data.source if data.kind == "built-in" else data.kind, data.own_files]
+    return "".join(f"{k} = {json.dumps(v)}\n" for k, v in flat.items() if k not in free)
+
+
+def check_unchanged(saved: str, config: Config) -> None:
+    """Against the `resumable` agreement with which a run began."""
+    now = agreement(config, resumable=True)
+    if changed := sorted(set(now.splitlines()) ^ set(saved.splitlines())):
+        raise ConfigError(f"A run keeps its settings, but {changed[0].split()[0]} has changed.")
+
+
+def _in_force(config: Config) -> dict[str, Any]:
+    return config.model_dump(exclude=METHODS.keys() - {_table(config.method)}, exclude_none=True)
 
 
 def _check_privacy(config: Config) -> None:
@@ -125,6 +169,25 @@ def _read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is not valid TOML: {error}.") from None
     except RecursionError:
         raise ConfigError(f"{path} nests too deeply: settings go one table deep.") from None
+
+
+def _merge(settings: Mapping[str, object], tables: dict[str, Any]) -> None:
+    """Python values, by dotted keys or as nested tables. Paths and NumPy's numbers will do."""
+    for key, value in json.loads(json.dumps(dict(settings), default=_plain)).items():
+        section, _, name = key.partition(".")
+        value = {name: value} if name else value
+        is_table = isinstance(value, dict) and isinstance(tables.get(section), dict)
+        tables[section] = tables[section] | value if is_table else value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not hasattr(value, "tolist"):
+        raise ConfigError(
+            f"A setting cannot be a {type(value).__name__}. Name code as module:name."
+        )
+    return value.tolist()
 
 
 def _split(override: str) -> tuple[str, str]:

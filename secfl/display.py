@@ -36,7 +36,7 @@ def progress(*, redraw: bool) -> Iterator[Callable[[Round], None]]:
         disable=not redraw,
     )
     job = bar.add_task("starting the ranks", total=None)
-    named: set[int] = set()
+    named, late = set[int](), set[int]()
     accuracies: dict[tuple[str, Members], float] = {}
     next_line = 0.0
 
@@ -45,6 +45,9 @@ def progress(*, redraw: bool) -> Iterator[Callable[[Round], None]]:
         for client in sorted(set(metrics.left_out) - named):
             named.add(client)
             console.print(f"Client {client} is left out: its model is not finite or out of bound.")
+        for client in sorted(set(metrics.late) - late):
+            late.add(client)
+            console.print(f"Client {client} is late or gone: rounds go on without it.")
         training = metrics.role, metrics.clients
         if metrics.accuracy is not None:
             accuracies[training] = metrics.accuracy
@@ -100,7 +103,10 @@ def _tree(node: Node, chosen: list[Members], root: bool = True) -> Tree:
 
 def _facts(summary: Summary, folder: RunFolder) -> Iterator[tuple[str, str]]:
     clients = sum(map(len, summary.clusters))
-    yield "Accuracy", f"{summary.accuracy:.1%} on test records, the mean over {clients} clients"
+    yield (
+        "Accuracy",
+        f"{summary.accuracy:.1%} on test records, the mean over {summary.tested} clients",
+    )
     if len(summary.clusters) == clients:
         yield "Clusters", "one for each client"
     else:
@@ -109,7 +115,16 @@ def _facts(summary: Summary, folder: RunFolder) -> Iterator[tuple[str, str]]:
         yield "Left out", f"client {client}, in {rounds} of its rounds"
     if summary.late:
         late = sum(summary.late.values())
-        yield "Late", f"{late} uploads were dropped, from clients {_listed(tuple(summary.late))}"
+        yield (
+            "Late",
+            f"{late} answers were not waited for, from clients {_listed(tuple(summary.late))}",
+        )
+    for client, why in list(summary.gone.items())[:_MAX_LISTED]:
+        yield "Gone", f"client {client}: {printable(why)}"
+    if summary.unplaced:
+        yield "Unplaced", f"{_listed(summary.unplaced)} missed a split, and joined its larger side"
+    if summary.skipped:
+        yield "Skipped", f"{summary.skipped} rounds, below the quorum or paid for before a stop"
     if summary.converged:
         yield "Stopped", f"after round {summary.converged}: the model had converged"
     yield from in_words(summary.privacy)

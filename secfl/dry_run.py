@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from secfl.config import method_plan
-from secfl.data.partition import load_holdings
 from secfl.enrolment import Census, introduce, take_census
-from secfl.learning.architectures import build_network
-from secfl.learning.learner import Learner
+from secfl.learning.architectures import build_learners
 from secfl.parties.roster import FIRST_HOST
 from secfl.privacy.guarantee import guarantee_of, in_words
 from secfl.privacy.interface import Plan
@@ -15,6 +13,7 @@ from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import MARGIN
 from secfl.privacy.units import UNITS
 from secfl.settings import Config
+from secfl.tasks import text_of
 
 Line = tuple[str, str]
 
@@ -36,14 +35,10 @@ def describe(config: Config, ranks: int) -> Iterator[Line]:
 
 
 def _census(config: Config) -> Census:
-    holdings, schema = load_holdings(config.data, config.seed, range(config.data.clients))
-    on_cpu = config.model_copy(update={"device": "cpu"})
-    networks = {name: build_network(name, on_cpu, schema) for name in config.model.names}
-    learners = (
-        Learner(number, holding, schema, networks[config.model.of(number)], config)
-        for number, holding in holdings.items()
+    learners = build_learners(
+        config.model_copy(update={"device": "cpu"}), range(config.data.clients)
     )
-    return take_census([introduce(learner, schema) for learner in learners])
+    return take_census({c: text_of(introduce(learner)) for c, learner in learners.items()}, config)
 
 
 def _round(config: Config, plan: Plan, census: Census, multiplier: float) -> Iterator[Line]:

@@ -1,154 +1,136 @@
-"""One rank's part in an experiment. The launcher starts `python -m secfl.experiment DIR`."""
+"""One party's part in an experiment. The launcher starts `python -m secfl.experiment DIR`."""
 
 from __future__ import annotations
 
-import logging
+import secrets
 import sys
-from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from pydantic import TypeAdapter
 
 from secfl.aggregation import AGGREGATIONS
-from secfl.config import load_config, method_plan, method_settings
+from secfl.calls import Calls
+from secfl.config import agreement, check_unchanged, load_config, method_settings
+from secfl.data.schema import Schema
+from secfl.ending import conclude
 from secfl.enrolment import enrol
+from secfl.errors import RunError
 from secfl.federation import Federation
+from secfl.journal import Journal
 from secfl.methods import find_method
-from secfl.outcome import Cluster, Round
+from secfl.openings import Opened, Recorder
+from secfl.outcome import Watch
 from secfl.parties import Client, Server, run_federation
-from secfl.privacy.guarantee import guarantee_of
-from secfl.run_folder import RunFolder, Summary, Traffic
+from secfl.run_folder import RunFolder
+from secfl.scaling import allowance, standardise
 from secfl.settings import Config
-from secfl.tasks import Arrays, Members, Start, Weights, task
+from secfl.tasks import Arrays, as_text, task, text_of
 
 if TYPE_CHECKING:
     from secfl.learning.learner import Learner
 
-_GRID = 1000
-"""Test accuracies are summed in thousandths: exact fractions could be told apart in a sum."""
+
+_SCHEMA = TypeAdapter(Schema)
 
 
 def run_rank(
     config: Config,
-    open_folder: Callable[[], RunFolder],
-    watch: Callable[[Round], None] = lambda _: None,
+    out: Path | None,
+    resume: bool = False,
+    watch: Watch = lambda _: None,
+    comm: Any = None,
 ) -> RunFolder | None:
-    """Play this rank's role. Only server 0 calls `open_folder` and `watch`, and gets the folder."""
+    """Play this party's role. Only server 0 calls `watch`, and gets the folder.
+
+    With `resume`, `out` is the folder of an unfinished run. Each party uses its own `out`.
+    """
 
     def client(link: Client) -> None:
         from secfl.worker import work  # here, so that only clients load torch
 
-        work(link, config)
+        work(link, config, out)
 
-    server = partial(_serve, config=config, open_folder=open_folder, watch=watch)
-    return run_federation(server, client, clients=config.data.clients, timeout=config.timeout)
+    return run_federation(
+        partial(_serve, config=config, out=out, resume=resume, watch=watch),
+        client,
+        clients=config.data.clients,
+        comm=comm,
+        timeout=config.timeout,
+        agreement=agreement(config),
+    )
 
 
 def _serve(
-    server: Server,
-    config: Config,
-    open_folder: Callable[[], RunFolder],
-    watch: Callable[[Round], None],
+    server: Server, config: Config, out: Path | None, resume: bool, watch: Watch
 ) -> RunFolder | None:
-    aggregation = AGGREGATIONS[config.aggregation]
-    if server.party not in aggregation.servers:
+    if server.party not in AGGREGATIONS[config.aggregation].servers:
         return None
-    census = enrol(server, config.data.clients)
-    folder = open_folder() if server.party == 0 else None
-
-    def report(metrics: Round) -> None:
-        if folder:
-            folder.append(metrics)
-            watch(metrics)
-
-    federation = Federation(server, config, census, report)
-    outcome = find_method(config.method).run(federation, method_settings(config))
-    seconds = federation.seconds
-    accuracy = _test(federation, outcome.clusters)
-    clusters = _save_models(federation, outcome.clusters, folder)
-    guarantee = guarantee_of(config, method_plan(config))
-    ledgers = federation.ask(partial(releases_made), federation.clients) if guarantee else []
+    calls, folder = Calls(server, config), None
+    census = enrol(calls, config)
+    with ExitStack() as held:
+        if server.party == 0:
+            folder = RunFolder.reopen(out) if resume else RunFolder.create(out, config)
+            held.enter_context(folder.locked())
+        journal = Journal(calls, folder, watch)
+        recorder = Recorder(server.mpc, folder.record if folder else lambda _: None)
+        joined = tuple(client for client, records in enumerate(census.training) if records)
+        audience: Any = "servers" if config.aggregation == "secure" else "server 0"
+        recorder.note(Opened("answer", "introduce", audience, joined, {"": ()}))
+        federation = Federation(calls, config, census, journal, recorder)
+        _begin(federation, journal, folder)
+        _scale(federation)
+        outcome = find_method(config.method).run(federation, method_settings(config))
+        recorder.catch_up()
+        conclude(federation, journal, outcome, folder, server.gone)
     server.send(federation.clients, {"stop": True})
-    traffic = Traffic(uploaded=aggregation.uploaded(server), servers=server.mpc.cost.bytes)
-    if folder:
-        if guarantee:
-            folder.save_ledgers(ledgers)
-        folder.finish(
-            Summary(
-                method=config.method,
-                aggregation=config.aggregation,
-                accuracy=accuracy,
-                clusters=clusters,
-                epsilon=guarantee.epsilon if guarantee else None,
-                privacy=guarantee,
-                tree=outcome.tree,
-                left_out=dict(sorted(federation.left_out.items())),
-                late=dict(sorted(federation.late.items())),
-                converged=outcome.converged,
-                seconds=seconds,
-                traffic=traffic,
-                model=config.model,
-                inputs=census.schema,
-            )
-        )
     return folder
 
 
-def _test(federation: Federation, clusters: list[Cluster]) -> float:
-    """The mean over clients of the accuracy on their test records."""
-    total = sum(
-        federation.exact_sums(partial(accuracy_on_test, model=c.model), c.members, reply="test")[0]
-        for c in clusters
-    )
-    return total / (_GRID * len(federation.clients))
+def _begin(federation: Federation, journal: Journal, folder: RunFolder | None) -> None:
+    """Have the clients open their ledgers, once it is sure that this is still the same run."""
+    config, census = federation.config, federation.census
+    settings = agreement(config, resumable=True)
+    start: dict[str, Any] = {"run": secrets.token_hex(8), "settings": settings, "begun": []}
+    start = saved[0] if (saved := journal.recall("start")) else start
+    check_unchanged(start["settings"], config)
+    records = start.setdefault("records", census.training)
+    for client, (then, now) in enumerate(zip(records, census.training, strict=True)):
+        if then and now and then != now:
+            raise RunError(
+                f"Client {client} began with {then:,} training records, and has {now:,}."
+            )
+    journal.save("start", start)
+    name = folder.path.name if folder else ""
+    call = partial(open_folder, name=name, run=start["run"], begun=start["begun"])
+    opened = federation.hand_out(call)
+    journal.save("start", start | {"begun": sorted({*start["begun"], *opened})})
+    journal.account("start")
 
 
-def _save_models(
-    federation: Federation, clusters: list[Cluster], folder: RunFolder | None
-) -> list[Members]:
-    """Save one model a cluster, and list the clusters. A client with its own model is one."""
-    saved: list[Members] = []
-    for cluster in clusters:
-        if isinstance(cluster.model, dict):
-            # Servers have no torch, so one member turns the weights into a file.
-            [answer] = federation.ask(partial(export, model=cluster.model), cluster.members[:1])
-            if folder:
-                folder.save_model(cluster.members, answer["file"].tobytes())
-            saved.append(cluster.members)
-        else:
-            # Written by the clients themselves: no server may see one client's model.
-            path = str(folder.path.absolute()) if folder else ""
-            federation.ask(partial(save_own_model, folder=path), cluster.members)
-            saved += [(member,) for member in cluster.members]
-    return saved
-
-
-@task
-def accuracy_on_test(learner: Learner, *, model: Start | None) -> int:
-    return round(_GRID * float(learner.correct(model, "test").mean()))
+def _scale(federation: Federation) -> None:
+    if scaling := allowance(federation.config):
+        everyone, step = federation.clients, partial(standardise, federation)
+        schema = federation.once(("scaling", everyone), Schema, step, scaling.releases)
+        federation.census = replace(federation.census, schema=schema)
+        federation.hand_out(partial(use_schema, schema=as_text(_SCHEMA.dump_json(schema))))
 
 
 @task
-def releases_made(learner: Learner) -> list[dict[str, object]]:
-    """The ledger, which depends on the config and on released values only."""
-    releases = learner.guard.ledger.releases
-    return [release._asdict() | {"count": count} for release, count in releases.items()]
+def use_schema(learner: Learner, *, schema: Arrays) -> None:
+    learner.prepare(_SCHEMA.validate_json(text_of(schema)))
 
 
 @task
-def export(learner: Learner, *, model: Weights) -> Arrays:
-    return {"file": np.frombuffer(learner.network.export(model), np.uint8)}
-
-
-@task
-def save_own_model(learner: Learner, *, folder: str) -> None:
-    if not all(np.isfinite(values).all() for values in learner.own.values()):
-        logging.warning("Client %d's model is not finite: its training diverged.", learner.number)
-    RunFolder(Path(folder)).save_model((learner.number,), learner.network.export(learner.own))
+def open_folder(learner: Learner, *, name: str, run: str, begun: list[int]) -> None:
+    learner.folder.open(learner, name, run, learner.number in begun)
+    if learner.config.privacy.unit != "none":  # it may load Opacus: better outside any deadline
+        learner.guard.ledger.accountant("training")
 
 
 if __name__ == "__main__":
-    started = RunFolder(Path(sys.argv[1]))
-    run_rank(load_config(started.config), lambda: started)
+    started = Path(sys.argv[1])
+    run_rank(load_config(RunFolder(started).config), started, resume=True)

@@ -1,24 +1,31 @@
 """The folder that a run leaves behind. Its layout is in docs/training.md."""
 
+import fcntl
 import itertools
 import json
+import shlex
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from secfl import storage
 from secfl.config import to_toml
-from secfl.data.sources import Schema
+from secfl.data.schema import Schema
 from secfl.errors import RunError
 from secfl.files import read_text
-from secfl.outcome import Node, Round
+from secfl.openings import Opened
+from secfl.outcome import Node, Phase, Round
 from secfl.privacy.guarantee import Guarantee
 from secfl.settings import Config, Model
 from secfl.tasks import Members
+
+RUNS = Path("runs")
 
 _MAX_SUMMARY_BYTES = 32 * 2**20
 _ROUND = TypeAdapter(Round)
@@ -26,9 +33,10 @@ _ROUND = TypeAdapter(Round)
 
 @dataclass(frozen=True)
 class Traffic:
-    """Bytes from clients to servers, and among the servers and the dealer."""
+    """Bytes from clients, to clients, and among the servers and the dealer."""
 
     uploaded: int
+    downloaded: int
     servers: int
 
 
@@ -39,15 +47,22 @@ class Summary(BaseModel, frozen=True):
     method: str
     aggregation: str
     accuracy: float
+    tested: int
+    client_accuracy: dict[int, float] | None
     clusters: list[Members]
     epsilon: float | None
     privacy: Guarantee | None
     tree: Node | None
+    unplaced: Members
     left_out: dict[int, int]
     late: dict[int, int]
+    gone: dict[int, str]
+    skipped: int
+    resumed: int
     converged: int | None
     seconds: float
     traffic: Traffic
+    phases: dict[str, Phase]
     model: Model
     inputs: Schema
 
@@ -72,6 +87,21 @@ class RunFolder:
     def log(self) -> Path:
         return self.path / "ranks.log"
 
+    @property
+    def ledgers(self) -> Path:
+        return self.path / "ledgers.jsonl"
+
+    @property
+    def openings(self) -> Path:
+        return self.path / "openings.jsonl"
+
+    @property
+    def _checkpoints(self) -> Path:
+        return self.path / "checkpoint"
+
+    def client(self, number: int) -> Path:
+        return self.path / "clients" / str(number)
+
     def model(self, members: Members) -> Path:
         """A cluster's model, named after its first client."""
         return self.path / "models" / f"cluster-{members[0]}.safetensors"
@@ -84,16 +114,52 @@ class RunFolder:
         else:
             name = f"{time.strftime('%Y%m%d-%H%M%S')}-{config.method}"
             suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-            candidates = (Path("runs", name + suffix) for suffix in suffixes)
+            candidates = (RUNS / (name + suffix) for suffix in suffixes)
         for candidate in candidates:
             folder = cls(candidate)
             if folder._claim(config):
                 return folder
         raise RunError(f"{path} already exists, and a run never overwrites. Choose another --out.")
 
+    @classmethod
+    def reopen(cls, path: Path | None) -> Self:
+        """An unfinished run."""
+        if path is None or not cls(path).metrics.is_file():
+            raise RunError(f"{path or 'No folder'} holds no run to resume.")
+        if cls(path).summary.exists():
+            raise RunError(f"{path} has finished, so there is nothing to resume.")
+        return cls(path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Two jobs in one folder would each spend what is left of the budget."""
+        with storage.using(self.metrics):
+            file = self.metrics.open("ab")
+        with file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise RunError(f"{self.path} is in use by a job that is still running.") from None
+            except OSError:  # some clusters' file systems have no locks
+                pass
+            yield
+
+    def mend(self) -> None:
+        """Drop a line that a crash cut short."""
+        for path in filter(Path.exists, (self.metrics, self.openings)):
+            storage.reopen_lines(path)
+
+    def way_on(self) -> str:
+        """To follow the message of a run that stopped, if it has work to go on from."""
+        if self.summary.exists() or not self.metrics.stat().st_size:
+            return ""
+        return f"\nTo go on: secfl train --resume {shlex.quote(str(self.path))}"
+
     def append(self, metrics: Round) -> None:
-        with self._writing(), self.metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(asdict(metrics)) + "\n")
+        storage.append(self.metrics, vars(metrics))
+
+    def record(self, opened: Opened) -> None:
+        storage.append(self.openings, vars(opened))
 
     def read_metrics(self, offset: int = 0) -> tuple[list[Round], int]:
         """The whole lines after byte `offset`, and the offset at which to go on."""
@@ -102,25 +168,29 @@ class RunFolder:
             lines = [line for line in file.read().splitlines(keepends=True) if line[-1:] == b"\n"]
         return [_ROUND.validate_json(line) for line in lines], offset + sum(map(len, lines))
 
+    def save_checkpoint(self, key: int, content: bytes) -> None:
+        storage.replace(self._checkpoints / f"{key:016x}.safetensors", content)
+
+    def read_checkpoints(self) -> list[bytes]:
+        contents = []
+        for path in sorted(self._checkpoints.glob("*.safetensors")):
+            with storage.using(path):
+                contents.append(path.read_bytes())
+                storage.unpack(contents[-1])
+        return contents
+
     def save_model(self, members: Members, content: bytes) -> None:
-        path = self.model(members)
-        with self._writing():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("xb") as file:
-                file.write(content)
+        storage.replace(self.model(members), content)
 
-    def save_ledgers(self, ledgers: list[list[dict[str, object]]]) -> None:
-        """One line for each client."""
-        with self._writing(), (self.path / "ledgers.jsonl").open("x", encoding="utf-8") as file:
-            for client, releases in enumerate(ledgers):
-                file.write(json.dumps({"client": client, "releases": releases}) + "\n")
-
-    def finish(self, summary: Summary) -> None:
-        """Written last and renamed into place: a folder with a summary is a finished run."""
-        draft = self.summary.with_suffix(".partial")
-        with self._writing():
-            draft.write_text(summary.model_dump_json(indent=2) + "\n", encoding="utf-8")
-            draft.rename(self.summary)
+    def finish(self, summary: Summary, ledgers: Mapping[int, object]) -> None:
+        """The summary is written last: a folder with one is a finished run."""
+        if ledgers:
+            lines = (json.dumps({"client": c, "releases": made}) for c, made in ledgers.items())
+            storage.replace(self.ledgers, "".join(f"{line}\n" for line in lines).encode())
+        storage.replace(self.summary, summary.model_dump_json(indent=2).encode() + b"\n")
+        shutil.rmtree(self._checkpoints, ignore_errors=True)
+        for draft in (*self.path.glob("*.partial"), *self.path.glob("models/*.partial")):
+            draft.unlink(missing_ok=True)
 
     def read_summary(self) -> Summary:
         if not self.summary.is_file():
@@ -136,8 +206,11 @@ class RunFolder:
             where = ".".join(map(str, first["loc"]))
             raise RunError(f"{self.summary} is damaged: {where} {first['msg']}.") from None
 
+    def save_config(self, config: Config) -> None:
+        storage.replace(self.config, to_toml(config).encode())
+
     def _claim(self, config: Config) -> bool:
-        with self._writing():
+        with storage.using(self.path):
             if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
                 return False
             self.path.mkdir(parents=True, exist_ok=True)
@@ -145,12 +218,5 @@ class RunFolder:
                 self.metrics.touch(exist_ok=False)  # of two runs that race, one wins
             except FileExistsError:
                 return False
-            self.config.write_text(to_toml(config), encoding="utf-8")
+            self.save_config(config)
         return True
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RunError(f"Cannot write to {self.path}: {error.strerror}.") from None

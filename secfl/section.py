@@ -10,6 +10,9 @@ if TYPE_CHECKING:
 QUORUM = 3
 """The fewest clients in anything opened: a pair's mean tells each member the other's update."""
 
+CHECKPOINTS = 10
+"""The most times in a final training that its validation accuracy is measured."""
+
 MAX_CLIENTS = 10_000
 MAX_RECORDS = 10_000_000
 

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from secfl.data.settings import Data
 from secfl.plugins import names_a_factory
-from secfl.section import MAX_RECORDS, Section
+from secfl.section import MAX_CLIENTS, MAX_RECORDS, QUORUM, Section
 
 MODELS = ("linear", "mlp", "cnn", "wide_cnn", "tanh_cnn", "resnet")
 
@@ -59,6 +59,7 @@ class Privacy(Section):
     epsilon: float = Field(default=8.0, ge=0.01, le=50)
     delta: float = Field(default=1e-5, ge=1e-12, le=0.01)
     update_clip: float = Field(default=1.0, ge=1e-6, le=1e6)
+    show_client_accuracy: bool | None = None
 
     @model_validator(mode="after")
     def _above_the_samplers_cut(self) -> Self:
@@ -77,9 +78,18 @@ class Config(Section):
     seed: int = Field(default=0, ge=0, lt=2**63)
     aggregation: Literal["secure", "plain"] = "secure"
     device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:(0|[1-9]\d?))?)$")
+    participation: float = Field(default=1.0, gt=0, le=1)
+    quorum: int = Field(default=QUORUM, ge=QUORUM, le=MAX_CLIENTS)
+    deadline: float | None = Field(default=None, gt=0, le=7 * 24 * 3600)
     timeout: float = Field(default=600.0, gt=0, le=7 * 24 * 3600)
     data: Data = Data()
     model: Model = Model()
     training: Training = Training()
     dp_sgd: DpSgd = DpSgd()
     privacy: Privacy = Privacy()
+
+    @property
+    def shows_client_accuracy(self) -> bool:
+        """By default only where the clients are simulated."""
+        shown = self.privacy.show_client_accuracy
+        return not self.data.own_files if shown is None else shown

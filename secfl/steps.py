@@ -5,40 +5,51 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from secfl.errors import ConfigError
-from secfl.federation import CHECKPOINTS, Federation
-from secfl.privacy.interface import Contribution, Course
+from secfl.privacy.interface import Contribution, Course, Progress
 from secfl.privacy.ledger import Allowance, Budget
+from secfl.sampling import most_turns
+from secfl.section import CHECKPOINTS
 from secfl.settings import Config
 from secfl.tasks import Arrays, Members, Start, task
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from secfl.federation import Federation
     from secfl.learning.learner import Learner
     from secfl.learning.network import Batch, Loss
 
 
 def train(federation: Federation, course: Course, clusters: list[Members]) -> list[Start]:
-    """A model for each cluster. Each round its members run `update`, and the servers aggregate."""
-    models = course.starts(federation.config, clusters)
-    rounds = federation.curator.train(course, clusters) if course.rounds else ()
-    for number, models in enumerate(rounds, 1):
-        for members, model in models.items():
-            is_final = course.role == "final"
-            accuracy = federation.checkpoint(members, number, model) if is_final else None
-            federation.end_round(course.role, members, number, accuracy)
-    return list(models.values())
+    """A model for each cluster. Each round its members run `update`, and the servers aggregate.
+
+    Each role and set of members has initial weights of its own. With a common start, the first sums
+    of two overlapping sets could be subtracted to give the update of the rest.
+    """
+    curator, role = federation.curator, course.role
+    trainings = [Progress(members, federation.seed(role, members)) for members in clusters]
+    keep = [kept for one in trainings for kept in (one.weights, one.velocity, one.released)]
+    for number in federation.rounds((role, clusters), course.rounds, keep):
+        averages = federation.means([curator.request(course, one, number) for one in trainings])
+        for one, average in zip(trainings, averages, strict=True):
+            if average:
+                curator.advance(one, average)
+            is_final = role == "final"
+            accuracy = federation.checkpoint(one.members, number, one.model) if is_final else None
+            federation.end_round(role, one.members, number, accuracy)
+    return [one.model for one in trainings]
 
 
 def one_training(
     config: Config, *, alone: int, checkpoints: int = CHECKPOINTS, share: float = 1.0
 ) -> Budget:
     """A budget for the final training: by secure sums, or with so many gradients a step `alone`."""
+    turns, by_client = most_turns(config), bool(alone)
     if config.privacy.unit == "client":
-        return {"final": Allowance(share, config.rounds)}
-    steps = config.rounds * (alone * config.dp_sgd.steps or 1)
+        return {"final": Allowance(share, turns, by_client=by_client)}
+    steps = turns * (alone * config.dp_sgd.steps or 1)
     return {
-        "final": Allowance(share, steps, rate=config.dp_sgd.sample_rate),
+        "final": Allowance(share, steps, rate=config.dp_sgd.sample_rate, by_client=by_client),
         "progress": Allowance(1.0, min(checkpoints, config.rounds), "validation"),
     }
 

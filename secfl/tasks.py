@@ -7,8 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from secfl.parties import Server
-
 Arrays = dict[str, NDArray[Any]]
 Weights = dict[str, NDArray[np.float32]]
 Start = Weights | int
@@ -19,6 +17,15 @@ Members = tuple[int, ...]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _TASKS: dict[str, Callable[..., Any]] = {}
+
+
+def as_text(text: str | bytes) -> Arrays:
+    """Text of any length as a task's argument or answer. A header's length is limited."""
+    return {"text": np.frombuffer(text.encode() if isinstance(text, str) else text, np.uint8)}
+
+
+def text_of(arrays: Arrays) -> bytes:
+    return arrays["text"].tobytes()
 
 
 def as_weights(arrays: Arrays) -> Weights:
@@ -41,8 +48,8 @@ def task(function: _Function) -> _Function:
     return function
 
 
-def request(server: Server, members: Members, call: partial[Any], **terms: object) -> None:
-    """Have the members run `call`. An argument that is a dict must hold arrays."""
+def describe(call: partial[Any]) -> tuple[dict[str, Any], Arrays]:
+    """A message that has clients run `call`. An argument that is a dict must hold arrays."""
     arguments: dict[str, Any] = {}
     arrays: Arrays = {}
     for name, value in call.keywords.items():
@@ -51,12 +58,11 @@ def request(server: Server, members: Members, call: partial[Any], **terms: objec
             arrays |= {f"{name}/{key}": array for key, array in value.items()}
         else:
             arguments[name] = value
-    header = {"task": _name(call.func), "arguments": arguments, "members": members}
-    server.send(members, header | terms, arrays)
+    return {"task": _name(call.func), "arguments": arguments}, arrays
 
 
 def unpack(header: dict[str, Any], arrays: Arrays) -> partial[Any]:
-    """The call that `request` was given."""
+    """The call that `describe` was given."""
     arguments = header["arguments"]
     for path, array in arrays.items():
         name, key = path.split("/", 1)

@@ -19,6 +19,9 @@ def train(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new run folder. Default: under runs/.")
     ] = None,
+    resume: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Finish the run that was stopped in DIR.")
+    ] = None,
     ranks: Annotated[
         int | None,
         typer.Option(metavar="N", help="Processes to start. Default: 3, and one for each client."),
@@ -32,36 +35,38 @@ def train(
     It starts the MPI ranks itself, unless it was started by mpirun.
     """
     from secfl.config import load_config
-    from secfl.display import progress, show_lines, show_summary
-    from secfl.errors import ConfigError
+    from secfl.errors import ConfigError, printable
     from secfl.run_folder import RunFolder
 
+    if resume and out:
+        raise ConfigError("--resume names the run's folder. Leave out --out.")
+    if resume and not file:  # under mpirun, other machines may have no such folder: give the file
+        file = (RunFolder(resume) if is_rank() else RunFolder.reopen(resume)).config
     config = load_config(file, overrides or ())
+    if is_rank() and dry_run:
+        raise ConfigError("--dry-run starts no ranks. Run it without mpirun.")
+    if is_rank() and ranks is not None:
+        raise ConfigError("Under mpirun, its -n sets the number of ranks. Leave out --ranks.")
     if dry_run:
-        if is_rank():
-            raise ConfigError("--dry-run starts no ranks. Run it without mpirun.")
+        from secfl.display import show_lines
         from secfl.dry_run import describe
         from secfl.launcher import count_ranks
 
         show_lines(list(describe(config, count_ranks(config.data.clients, ranks))))
         return
-    if is_rank():
-        from secfl.experiment import run_rank
+    from secfl.api import start
+    from secfl.display import progress, show_summary
+    from secfl.experiment import run_rank
 
-        if ranks is not None:
-            raise ConfigError("Under mpirun, its -n sets the number of ranks. Leave out --ranks.")
-        with progress(redraw=False) as watch:
-            folder = run_rank(config, lambda: RunFolder.create(out, config), watch)
-    else:
-        from secfl.data.partition import load_holdings
-        from secfl.launcher import launch, launch_command
-
-        load_holdings(
-            config.data, config.seed, clients=()
-        )  # refuse bad data before any rank starts
-        command = launch_command(config.data.clients, ranks)
-        folder = RunFolder.create(out, config)
-        with progress(redraw=True) as watch:
-            launch(command, folder, watch)
+    try:
+        with progress(redraw=not is_rank()) as watch:
+            if is_rank():
+                folder = run_rank(config, resume or out, bool(resume), watch)
+            else:
+                folder = start(config, resume or out, bool(resume), ranks, watch)
+    except KeyboardInterrupt as interrupt:
+        for note in getattr(interrupt, "__notes__", ()):
+            typer.echo(f"secfl: {printable(note)}", err=True)
+        raise typer.Exit(130) from None
     if folder:
         show_summary(folder)

@@ -1,6 +1,6 @@
 """From a model's name to a `Network`: a built-in one, or a user's, checked before it trains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,12 +9,27 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
-from secfl.data.sources import Schema
+from secfl.data.partition import load_holdings
+from secfl.data.schema import Schema
 from secfl.errors import ConfigError, RunError
+from secfl.learning.learner import Learner
 from secfl.learning.models import build_model, initialise
 from secfl.learning.network import Network
 from secfl.plugins import describe, load_factory, names_a_factory
 from secfl.settings import Config, Model
+
+
+def build_learners(
+    config: Config, clients: Sequence[int], out: Path | None = None
+) -> dict[int, Learner]:
+    """Those with one architecture share a network, and take turns with it."""
+    holdings, schema = load_holdings(config.data, config.seed, clients)
+    names = sorted({config.model.of(client) for client in clients})
+    networks = {name: build_network(name, config, schema, clients[0]) for name in names}
+    return {
+        c: Learner(c, holdings[c], schema, networks[config.model.of(c)], config, out)
+        for c in clients
+    }
 
 
 def build_network(name: str, config: Config, schema: Schema, rank: int = 0) -> Network:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from secfl.client_folder import ClientFolder
 from secfl.config import method_plan, method_settings
 from secfl.data.partition import Holding
-from secfl.data.sources import Records, Schema
+from secfl.data.schema import Records, Schema
 from secfl.learning.clipping import clip_rows, clipped_sum
 from secfl.learning.network import Batch, Loss, Network
 from secfl.learning.rules import SGD, Rule
@@ -30,33 +32,54 @@ class Learner:
     """One client. The clients on a rank share a `network`, so every task begins with `load`."""
 
     def __init__(
-        self, number: int, holding: Holding, schema: Schema, network: Network, config: Config
+        self,
+        number: int,
+        holding: Holding,
+        schema: Schema,
+        network: Network,
+        config: Config,
+        out: Path | None = None,
     ) -> None:
-        def tensors(records: Records) -> tuple[Tensor, Tensor]:
-            inputs = network.tensor(schema.to_inputs(records.values))
-            return inputs, torch.tensor(records.labels, device=inputs.device)
-
-        self.number, self.config, self.network = number, config, network
+        self.number, self.config, self.network, self.holding = number, config, network, holding
         self.settings: Any = method_settings(config)
         """The method's table."""
+        self.prepare(schema)
+        ledger = Ledger(config.privacy, method_plan(config).budget)
+        self.guard = UNITS[config.privacy.unit].guard(config, ledger)
+        """Whatever is computed from the records to leave the client goes through it."""
+        self.notes: Arrays = {}
+        """What a method remembers from round to round. An entry is saved when it is replaced."""
+        self.received: Arrays = {}
+        """What the servers sent for later. It is not saved, so they send it again on resuming."""
+        self.folder = ClientFolder(number, out)
+        self.own: Weights = {}
+        """A model that stays with this client, in methods that leave it one."""
+
+    @property
+    def own_start(self) -> Start:
+        """The client's own model, or until it has one, the same fresh weights as every client."""
+        return self.own or derive_seed(
+            self.config.seed, "final", [*range(self.config.data.clients)]
+        )
+
+    def prepare(self, schema: Schema) -> None:
+        """Turn the records into a model's inputs."""
+
+        def tensors(records: Records) -> tuple[Tensor, Tensor]:
+            inputs = self.network.tensor(schema.to_inputs(records.values))
+            return inputs, torch.tensor(records.labels, device=inputs.device)
+
+        self.schema, holding = schema, self.holding
         self.parts: dict[Part, tuple[Tensor, Tensor]] = {
             "training": tensors(holding.train),
             "validation": tensors(holding.validation),
             "test": tensors(holding.test),
         }
         self.inputs, self.labels = self.parts["training"]
-        ledger = Ledger(config.privacy, method_plan(config).budget)
-        self.guard = UNITS[config.privacy.unit].guard(config, ledger)
-        """Whatever is computed from the records to leave the client goes through it."""
-        self.notes: Arrays = {}
-        """What a method remembers from round to round."""
-        self.own: Weights = {}
-        """A model that stays with this client, in methods that leave it one."""
-        self._classes = schema.classes
 
     def load(self, start: Start | None) -> None:
-        """Take these weights, fresh ones from this seed, or with None those kept by `keep`."""
-        self.network.load(self.own if start is None else start)
+        """Take these weights, fresh ones from this seed, or with None the client's own."""
+        self.network.load(self.own_start if start is None else start)
 
     def weights(self) -> Weights:
         """The model's weights, as views that the next `load` or `fit` overwrites."""
@@ -139,8 +162,8 @@ class Learner:
         embeddings = self.network.outputs(self.inputs)[0].double()
         if clip:
             embeddings = clip_rows(embeddings, clip)
-        sums = embeddings.new_zeros(self._classes, embeddings.shape[1])
-        counts = self.labels.bincount(minlength=self._classes)
+        sums = embeddings.new_zeros(self.schema.classes, embeddings.shape[1])
+        counts = self.labels.bincount(minlength=self.schema.classes)
         return _array(sums.index_add_(0, self.labels, embeddings)), _array(counts)
 
     def class_means(self) -> Arrays:

@@ -6,26 +6,26 @@ The step numbers are those of docs/training.md. A star marks a reconstruction of
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from secfl.errors import ConfigError
-from secfl.federation import CHECKPOINTS, Federation
 from secfl.outcome import Cluster, Gain, Node, Outcome
-from secfl.privacy.interface import Contribution, Course, Plan
+from secfl.privacy.interface import Contribution, Course, Plan, Reveals
 from secfl.privacy.ledger import Allowance
 from secfl.protocols import two_means, two_means_as_described
-from secfl.section import MAX_CLIENTS, QUORUM, Section
+from secfl.section import CHECKPOINTS, MAX_CLIENTS, QUORUM, Section
 from secfl.settings import Config, Noise
 from secfl.steps import local_update, prototype_pull, refuse_client_unit, train
 from secfl.tasks import Arrays, Members, Start, task
 
 if TYPE_CHECKING:
+    from secfl.federation import Federation
     from secfl.learning.learner import Learner
 
 
@@ -33,6 +33,11 @@ if TYPE_CHECKING:
 _SIGNATURE, _SPLIT, _PROBE, _MEANS = 0.02, 0.2, 0.1, 0.02
 _SCORE = 0.8
 """The scores' share of the validation records' budget."""
+
+_REVEALS: dict[str, Reveals] = {
+    "two_means": {"gram": "servers", "labels": "servers"},
+    "as_described": {"scalar_products": "server 0", "iteration_labels": "servers"},
+}
 
 
 class Settings(Section):
@@ -49,6 +54,8 @@ class Settings(Section):
 
     def check(self, config: Config) -> None:
         refuse_client_unit(config, "the cluster that a client is in describes the client")
+        if config.quorum > self.min_size:
+            raise ConfigError(f"clustered.min_size must be at least the quorum of {config.quorum}.")
         data = config.data
         if self.true_groups and not data.planted:
             raise ConfigError(
@@ -68,7 +75,7 @@ def plan(config: Config, settings: Settings) -> Plan:
     splits, probes = (0, 0) if settings.true_groups else (splits, splits + 1)
     budget = {
         "signature": Allowance(_SIGNATURE * bool(splits), splits * (rounds - 1), rate=rate),
-        "split": Allowance(_SPLIT * bool(splits), splits),
+        "split": Allowance(_SPLIT * bool(splits), splits, by_client=True),
         "probe": Allowance(_PROBE * bool(probes), probes * rounds, rate=rate),
     }
     search = tuple(budget)
@@ -79,7 +86,8 @@ def plan(config: Config, settings: Settings) -> Plan:
     scores = _SCORE * bool(probes)
     budget["score"] = Allowance(scores, probes + 2 * splits, "validation")
     budget["progress"] = Allowance(1 - scores, CHECKPOINTS, "validation", inherits=("score",))
-    return Plan(budget, _course(settings, "final", config.rounds))
+    course = _course(settings, "final", config.rounds)
+    return Plan(budget, course, rows=("signature",), reveals=_REVEALS[settings.split])
 
 
 def run(federation: Federation, settings: Settings) -> Outcome:
@@ -93,7 +101,9 @@ def run(federation: Federation, settings: Settings) -> Outcome:
         partition = sorted(select(tree)[0])
     # Steps 8 and 9: the servers keep one fully trained model a cluster.
     models = train(federation, _course(settings, "final", federation.config.rounds), partition)
-    return Outcome(list(map(Cluster, partition, models)), tree)
+    return Outcome(
+        list(map(Cluster, partition, models)), tree, unplaced=tuple(sorted(method.unplaced))
+    )
 
 
 def _probe_rounds(config: Config, settings: Settings) -> int:
@@ -109,31 +119,43 @@ def _course(settings: Settings, role: str, rounds: int) -> Course:
     return Course(role, rounds, update, settings.noise, embedding_clip=settings.embedding_clip)
 
 
+class Split(NamedTuple):
+    sides: list[Members]
+    absent: Members
+    """They sent no signature in time, and join the larger side."""
+
+
 @dataclass(frozen=True)
 class Method:
     """The servers' steps."""
 
     federation: Federation
     settings: Settings
+    unplaced: set[int] = field(default_factory=set)
 
     @property
     def probe_rounds(self) -> int:
         return _probe_rounds(self.federation.config, self.settings)
 
-    def split(self, members: Members) -> list[Members]:
+    def split(self, members: Members) -> Split:
         """Steps 2 to 4: two sides, by the cosine distance between the members' signatures."""
         federation, settings, rounds = self.federation, self.settings, self.probe_rounds
         federation.expect(rounds, [members])
         course = Course("signature", rounds - 1, local_update, settings.noise)
         [model] = train(federation, course, [members])
+        return federation.once(("split", members), Split, partial(self._sides, members, model), 1)
+
+    def _sides(self, members: Members, model: Start) -> Split:
+        federation, rounds = self.federation, self.probe_rounds
         seed = federation.seed("signature", members, rounds)
-        rows = federation.gather(partial(signature, model=model, seed=seed), members)
-        if settings.split == "as_described":
+        rows, present = federation.gather(partial(signature, model=model, seed=seed), members)
+        if self.settings.split == "as_described":
             labels = two_means_as_described(rows)
         else:
-            labels = two_means(rows, min_size=settings.min_size)
-        federation.end_round("signature", members, rounds)
-        return [tuple(np.array(members)[labels == side].tolist()) for side in (0, 1)]
+            labels = two_means(rows, min_size=min(self.settings.min_size, len(present) // 2))
+        federation.end_round("split", members, rounds)
+        sides = [tuple(np.array(present)[labels == side].tolist()) for side in (0, 1)]
+        return Split(sides, tuple(sorted(set(members).difference(present))))
 
     def probe(self, clusters: list[Members]) -> list[Start]:
         """Step 5 for t rounds, to judge a cluster by."""
@@ -142,13 +164,19 @@ class Method:
 
     def evaluate(self, members: Members, model: Start, **rivals: Start) -> Node:
         """Step 6*: the accuracy of `model`, and its gain on each rival, on the members' records."""
+        step = partial(self._score, members, model, rivals)
+        return self.federation.once(("score", members), Node, step, 1 + len(rivals))
+
+    def _score(self, members: Members, model: Start, rivals: dict[str, Start]) -> Node:
         federation, gains = self.federation, dict[str, Any]()
-        accuracy = federation.accuracy("score", members, model)
-        assert accuracy is not None
         for name, rival in rivals.items():
             call = partial(compare, model=model, rival=rival)
-            (wins, losses), noise = federation.curator.count("score", call, members)
-            gains[name] = paired_gain(federation.validation_records(members), wins, losses, noise)
+            if (counts := federation.curator.count("score", call, members)) is None:
+                raise federation.too_few(members)
+            wins, losses = counts.values
+            gains[name] = paired_gain(counts.records, wins, losses, counts.variance)
+        if (accuracy := federation.accuracy("score", members, model)) is None:
+            raise federation.too_few(members)
         return Node(members, accuracy, **gains)
 
     def grow(self, node: Node, model: Start, depth: int = 0) -> Node:
@@ -157,9 +185,12 @@ class Method:
             return replace(node, stopped="at the depth limit")
         if len(node.members) < 2 * self.settings.min_size:
             return replace(node, stopped="too small to split")
-        sides = self.split(node.members)
+        sides, absent = self.split(node.members)
         if min(map(len, sides)) < self.settings.min_size:
             return replace(node, stopped="a side of its split was too small")
+        larger = len(sides[1]) > len(sides[0])
+        sides[larger] = tuple(sorted(sides[larger] + absent))
+        self.unplaced.update(absent)
         models = self.probe(sides)
         children = [
             self.evaluate(sides[k], models[k], on_parent=model, on_sibling=models[1 - k])

@@ -15,20 +15,21 @@ from pydantic import Field
 
 from secfl.data.partition import load_public
 from secfl.errors import ConfigError
-from secfl.federation import Federation
 from secfl.learning.rules import SGD, Rule, WeightedSam
 from secfl.outcome import Cluster, Outcome
-from secfl.privacy.interface import Contribution, Plan
+from secfl.privacy.interface import Contribution, Plan, Reveals
 from secfl.privacy.ledger import Allowance
 from secfl.privacy.mechanisms import Derived
+from secfl.sampling import most_turns
 from secfl.section import MAX_CLIENTS, QUORUM, Section
 from secfl.settings import Config, Training
 from secfl.steps import one_training, prototype_pull, refuse_client_unit
-from secfl.tasks import Arrays, task
+from secfl.tasks import Arrays, Members, task
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from secfl.federation import Federation
     from secfl.learning.learner import Learner
     from secfl.learning.network import Batch
 
@@ -79,8 +80,10 @@ def plan(config: Config, settings: Settings) -> Plan:
     means = _MEANS * settings.uses_prototypes
     budget = one_training(config, alone=settings.rule.gradients, share=1 - means)
     if means:
-        budget["means"] = Allowance(means, config.rounds)
-    return Plan(budget, own_models=True)
+        budget["means"] = Allowance(means, most_turns(config))
+    # Without noise, one bit a class is opened: whether it has enough holders.
+    reveals: Reveals = {"reveal": "servers"} if means and config.privacy.unit == "none" else {}
+    return Plan(budget, own_models=True, derived=("logits",), reveals=reveals)
 
 
 def run(federation: Federation, settings: Settings) -> Outcome:
@@ -88,28 +91,31 @@ def run(federation: Federation, settings: Settings) -> Outcome:
     _check_widths(federation)
     if settings.samples:
         pseudo = federation.at_first_server(partial(pseudo_data, federation, settings))
-        federation.ask(partial(remember, pseudo=pseudo), everyone)
-    start, knowledge = federation.seed("final", everyone), Arrays()
-    for number in range(1, rounds + 1):
-        seed = federation.seed("final", everyone, number)
+        federation.hand_out(partial(remember, pseudo=pseudo))
+    knowledge = Arrays()
+    for number in federation.rounds("final", rounds, [knowledge]):
+        members, seed = (
+            federation.invite("final", everyone, number),
+            federation.seed("final", everyone, number),
+        )
         tau = (number - 1) / rounds if settings.tau is None else settings.tau
-        call = partial(learn, start=start, seed=seed, knowledge=knowledge, tau=tau)
-        federation.ask(call, everyone)
+        federation.ask(partial(learn, seed=seed, knowledge=knowledge, tau=tau), members)
         if number < rounds:
-            knowledge = global_knowledge(federation, settings)
+            knowledge |= global_knowledge(federation, members, settings)
         accuracy = federation.checkpoint(everyone, number, None)
         federation.end_round("final", everyone, number, accuracy)
     return Outcome([Cluster(everyone, model=None)])
 
 
 def _check_widths(federation: Federation) -> None:
-    widths, model = federation.census.widths, federation.config.model
-    for client, width in enumerate(widths):
-        if width != widths[0]:
-            raise ConfigError(
-                f"distill needs one embedding width, but {model.of(0)} has {widths[0]} and"
-                f" {model.of(client)} has {width}. That is the number of inputs to the last layer."
-            )
+    model, census = federation.config.model, federation.census
+    widths = {width: model.of(client) for client, width in enumerate(census.widths) if width}
+    if len(widths) > 1:
+        found = " and ".join(f"{name} has {width}" for width, name in widths.items())
+        raise ConfigError(
+            f"distill needs one embedding width, but {found}."
+            " That is the number of inputs to a model's last layer."
+        )
 
 
 def pseudo_data(federation: Federation, settings: Settings) -> Arrays:
@@ -124,16 +130,15 @@ def pseudo_data(federation: Federation, settings: Settings) -> Arrays:
     return {"samples": samples.astype(np.float32)}
 
 
-def global_knowledge(federation: Federation, settings: Settings) -> Arrays:
+def global_knowledge(federation: Federation, members: Members, settings: Settings) -> Arrays:
     """Steps 4 and 6: P_j = Σ n_j·p_j / Σ n_j and Z_m = Σ v_m·z_m / Σ v_m, summed in shares."""
-    everyone, knowledge = federation.clients, Arrays()
-    if settings.samples:
-        sums = federation.derived_sums("logits", partial(weighted_logits), everyone)
+    knowledge, call = Arrays(), partial(weighted_logits)
+    if settings.samples and (sums := federation.derived_sums("logits", call, members)):
         logits = _LARGEST_LOGIT * sums["logits"] / np.maximum(sums["weights"], 1e-6)[:, None]
         knowledge["logits"] = logits.astype(np.float32)
     if settings.uses_prototypes:
         clip, fewest = settings.embedding_clip, settings.min_holders
-        knowledge |= federation.curator.class_means(everyone, None, clip, fewest)
+        knowledge |= federation.curator.class_means(members, None, clip, fewest)
     return knowledge
 
 
@@ -142,15 +147,15 @@ def global_knowledge(federation: Federation, settings: Settings) -> Arrays:
 
 @task
 def remember(learner: Learner, *, pseudo: Arrays) -> None:
-    learner.notes |= pseudo
+    learner.received |= pseudo
 
 
 @task
-def learn(learner: Learner, *, start: int, seed: int, tau: float, knowledge: Arrays) -> None:
+def learn(learner: Learner, *, seed: int, tau: float, knowledge: Arrays) -> None:
     """Step 7 on the last round's knowledge, then steps 2 and 3 on the client's own records."""
     settings: Settings = learner.settings
-    learner.load(learner.own or start)
-    learner.notes |= knowledge
+    learner.load(None)
+    learner.received |= knowledge
     if "logits" in knowledge and not settings.last:
         distil(learner, seed, tau, settings)
     pull = prototype_pull(learner, knowledge, settings.prototype_weight)
@@ -164,9 +169,9 @@ def learn(learner: Learner, *, start: int, seed: int, tau: float, knowledge: Arr
 def weighted_logits(learner: Learner) -> Contribution:
     """Steps 4 and 5: the logits z_m of each pseudo sample, and its weight v_m."""
     learner.load(None)
-    embeddings, logits = learner.outputs(learner.notes["samples"])
+    embeddings, logits = learner.outputs(learner.received["samples"])
     weights = sample_weights(
-        embeddings, logits, learner.notes if learner.settings.sample_weights else {}
+        embeddings, logits, learner.received if learner.settings.sample_weights else {}
     )
     return Derived({"logits": weights[:, None] * logits / _LARGEST_LOGIT, "weights": weights})
 
@@ -186,7 +191,7 @@ def distil(learner: Learner, seed: int, tau: float, settings: Settings) -> None:
     Up to a constant, that is the cross-entropy against τ·softmax Z + (1 − τ)·ŷ. The samples are
     public and the model is already protected, so this step spends no budget.
     """
-    network, notes = learner.network, learner.notes
+    network, notes = learner.network, learner.received
     samples, teacher = network.tensor(notes["samples"]), network.tensor(notes["logits"])
     own = network.outputs(samples)[1]
     if settings.offset:

@@ -1,11 +1,17 @@
 """`fedavg`: one model for all clients (McMahan et al., AISTATS 2017)."""
 
-from secfl.federation import Federation
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Course, Plan
 from secfl.section import Section
 from secfl.settings import Config, Noise
 from secfl.steps import local_update, one_training, train
+
+if TYPE_CHECKING:
+    from secfl.federation import Federation
 
 
 class Settings(Section):

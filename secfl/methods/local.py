@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from secfl.federation import Federation
 from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Plan
 from secfl.section import Section
@@ -14,6 +13,7 @@ from secfl.steps import one_training, refuse_client_unit
 from secfl.tasks import task
 
 if TYPE_CHECKING:
+    from secfl.federation import Federation
     from secfl.learning.learner import Learner
 
 
@@ -28,18 +28,16 @@ def plan(config: Config, settings: Settings) -> Plan:
 
 def run(federation: Federation, settings: Settings) -> Outcome:
     everyone = federation.clients
-    start = federation.seed("final", everyone)
-    for number in range(1, federation.config.rounds + 1):
-        seed = federation.seed("final", everyone, number)
-        federation.ask(partial(train_alone, start=start, seed=seed), everyone)
-        federation.end_round(
-            "final", everyone, number, federation.checkpoint(everyone, number, None)
-        )
+    for number in federation.rounds("final", federation.config.rounds):
+        call = partial(train_alone, seed=federation.seed("final", everyone, number))
+        federation.ask(call, federation.invite("final", everyone, number))
+        accuracy = federation.checkpoint(everyone, number, None)
+        federation.end_round("final", everyone, number, accuracy)
     return Outcome([Cluster(everyone, model=None)])
 
 
 @task
-def train_alone(learner: Learner, *, start: int, seed: int) -> None:
-    learner.load(learner.own or start)
+def train_alone(learner: Learner, *, seed: int) -> None:
+    learner.load(None)
     learner.guard.fit(learner, seed, None)
     learner.keep()

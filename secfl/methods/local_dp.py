@@ -8,14 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from secfl.errors import ConfigError
-from secfl.federation import Federation
 from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Plan
 from secfl.privacy.mechanisms import Bounded, add_noise, clip_norm
@@ -28,6 +27,7 @@ from secfl.tasks import Start, Weights, from_vector, task, to_vector
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from secfl.federation import Federation
     from secfl.learning.learner import Learner
     from secfl.learning.network import Batch
 
@@ -47,6 +47,8 @@ class Settings(Section):
     tolerance: float = Field(default=0.001, ge=0, le=1)
 
     def check(self, config: Config) -> None:
+        if self.uploads and self.uploads < config.quorum:
+            raise ConfigError(f"local_dp.uploads is below the quorum of {config.quorum}.")
         if (self.uploads or 0) > config.data.clients:
             raise ConfigError(
                 f"local_dp.uploads is {self.uploads}, but there are {config.data.clients} clients."
@@ -54,33 +56,39 @@ class Settings(Section):
 
 
 def plan(config: Config, settings: Settings) -> Plan:
-    return Plan(one_training(config, alone=True, checkpoints=1), uploads=True)
+    return Plan(one_training(config, alone=True, checkpoints=1), uploads=("upload",))
 
 
 def run(federation: Federation, settings: Settings) -> Outcome:
     """Step 8: average as soon as enough uploads are in, until the model has converged."""
     everyone, config = federation.clients, federation.config
-    call = partial(upload, **settings.model_dump())
-    model: Start = federation.seed("final", everyone)
-    calm = 0
-    for number in range(1, config.rounds + 1):
-        seed, before = federation.seed("final", everyone, number), model
-        needed = settings.uploads or len(everyone)
-        model = federation.average_first(needed, partial(call, model=before, seed=seed))
-        calm = calm + 1 if federation.announce(is_calm(before, model, settings.tolerance)) else 0
-        if calm == _CALM_ROUNDS or number == config.rounds:
-            break
-        federation.end_round("final", everyone, number)
-    federation.wait_for_late()
-    federation.end_round(
-        "final", everyone, number, federation.accuracy("progress", everyone, model)
-    )
-    return Outcome([Cluster(everyone, model)], converged=number if calm == _CALM_ROUNDS else None)
+    start, needed = federation.seed("final", everyone), settings.uploads or len(everyone)
+    model, calm = Weights(), {"since": np.array(0), "round": np.array(0)}
+
+    def has_converged() -> bool:
+        return bool(calm["round"] - calm["since"] >= _CALM_ROUNDS)
+
+    for number in federation.rounds("final", config.rounds, [model, calm], until=has_converged):
+        call = partial(
+            upload, model=model or start, seed=federation.seed("final", everyone, number)
+        )
+        mean = federation.average_first(needed, call, federation.invite("final", everyone, number))
+        calm["round"] = np.array(number)
+        if not federation.announce(is_calm(model, mean, settings.tolerance)):
+            calm["since"] = calm["round"]
+        model.update(mean)
+        accuracy = None
+        if has_converged() or number == config.rounds:
+            federation.wait_for(everyone)
+            accuracy = federation.accuracy("progress", everyone, model or start)
+        federation.end_round("final", everyone, number, accuracy)
+    converged = int(calm["round"]) if has_converged() else None
+    return Outcome([Cluster(everyone, model or start)], converged=converged)
 
 
-def is_calm(before: Start, after: Weights, tolerance: float) -> bool:
+def is_calm(before: Weights, after: Weights, tolerance: float) -> bool:
     """Step 8*: whether the published model moved by less than this part of its norm."""
-    if isinstance(before, int) or not after:
+    if not before or not after:
         return False
     old, new = to_vector(before), to_vector(after)
     return bool(np.linalg.norm(new - old) < tolerance * np.linalg.norm(new))
@@ -90,10 +98,10 @@ def is_calm(before: Start, after: Weights, tolerance: float) -> bool:
 
 
 @task
-def upload(learner: Learner, *, model: Start, seed: int, **settings: Any) -> Weights:
+def upload(learner: Learner, *, model: Start, seed: int) -> Weights:
     """Steps 1 to 7."""
     learner.load(model)
-    turn, form = Turn(learner, seed, Settings(**settings)), _FORMS[learner.config.privacy.unit]
+    turn, form = Turn(learner, seed, learner.settings), _FORMS[learner.config.privacy.unit]
     return from_vector(turn.received + form(turn), learner.weights())
 
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
+from secfl.aggregation import Average, Sum
 from secfl.errors import BudgetError
 from secfl.learning.rules import SGD, Rule
-from secfl.privacy.interface import Contribution, Course
+from secfl.privacy.interface import Contribution, Course, Progress
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import Bounded, clip_norm, entrust, sum_plan
-from secfl.privacy.sums import open_sums, prepare
+from secfl.privacy.sums import prepare
 from secfl.protocols import MeanPlan
 from secfl.settings import Config
-from secfl.tasks import Arrays, Members, Weights, from_vector, to_vector
+from secfl.tasks import Arrays, Members, from_vector, to_vector
 
 if TYPE_CHECKING:
     from secfl.enrolment import Census
@@ -37,20 +38,22 @@ def mean_plan(
 @dataclass(frozen=True)
 class Curator:
     federation: Federation
-    validates = False
 
-    def train(self, course: Course, clusters: list[Members]) -> Iterator[dict[Members, Weights]]:
-        """The mean update, with equal weights: a heavier client would need more noise for all."""
+    def request(self, course: Course, progress: Progress, number: int) -> Sum:
         federation, config = self.federation, self.federation.config
-        models, plans = prepare(federation, course, clusters, mean_plan)
-        for number in range(1, course.rounds + 1):
-            calls = course.calls(config, models, number)
-            for members, sums in open_sums(federation, course.role, calls, plans).items():
-                moved = to_vector(models[members]) + sums["update"] / len(members)
-                models[members] = from_vector(moved, models[members])
-            yield models
+        multiplier = prepare(federation, course, progress)
+        plan = mean_plan(config, federation.census, course, progress.members, multiplier)
+        return course.request(config, progress, number, plan)
 
-    count = class_means = _describes_the_client
+    def advance(self, progress: Progress, average: Average) -> None:
+        """By the mean update. Weights are equal: a heavier client would need more noise."""
+        weights = progress.weights
+        weights.update(from_vector(to_vector(weights) + average.values["update"], weights))
+
+    def count(self, allowance: str, call: partial[Contribution], members: Members) -> None:
+        """Validation records are never used."""
+
+    release = class_means = _describes_the_client
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ def guarantee_of(config: Config, plan: Plan) -> Guarantee | None:
     privacy = config.privacy
     if privacy.unit == "none":
         return None
-    noised_by: Literal["servers", "clients"] = "servers" if plan.course else "clients"
+    training = [allowance for allowance in plan.budget.values() if allowance.part == "training"]
+    alone = all(allowance.by_client for allowance in training)
+    noised_by: Literal["servers", "clients"] = "clients" if alone else "servers"
     return Guarantee(privacy.unit, privacy.epsilon, privacy.delta, noised_by)
 
 

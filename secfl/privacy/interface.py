@@ -5,18 +5,20 @@ A unit has two halves: a `Curator` on the servers, and a `Guard` on each client.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.aggregation import Average, Sum
 from secfl.learning.rules import SGD, Rule
 from secfl.privacy.ledger import Budget, Ledger
 from secfl.privacy.mechanisms import Bounded, Derived
 from secfl.protocols import MeanPlan
+from secfl.sampling import invited
 from secfl.section import QUORUM
 from secfl.seeds import derive_seed
 from secfl.settings import Config
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 Contribution = Arrays | Bounded | Derived
 """A client's part in a secure sum."""
 
-Models = Mapping[Members, Start]
+Reveals = Mapping[str, Literal["servers", "server 0"]]
 
 
 @dataclass(frozen=True)
@@ -48,30 +50,52 @@ class Course:
     embedding_clip: float | None = None
     """Set if `update` uses class means. Where they are released, it is also given `released`."""
 
-    def starts(self, config: Config, clusters: list[Members]) -> Models:
-        """Each role and set of members has initial weights of its own. With a common start, the
-        first sums of two overlapping sets could be subtracted to give the update of the rest."""
-        return {members: derive_seed(config.seed, self.role, members) for members in clusters}
+    def request(self, config: Config, progress: Progress, number: int, plan: MeanPlan) -> Sum:
+        """One round's sum, from the members that it samples."""
+        members = progress.members
+        seed = derive_seed(config.seed, self.role, members, number)
+        call = partial(self.update, model=progress.model, seed=seed)
+        if progress.released:
+            call = partial(call, released=progress.released)
+        return Sum(self.role, call, invited(config, self.role, members, number), plan)
 
-    def calls(self, config: Config, models: Models, number: int) -> dict[Members, partial[Any]]:
-        seed = partial(derive_seed, config.seed, self.role)
-        return {
-            members: partial(self.update, model=model, seed=seed(members, number))
-            for members, model in models.items()
-        }
+
+@dataclass
+class Progress:
+    """One cluster on its way through a course. A checkpoint holds the three dicts."""
+
+    members: Members
+    start: int
+    """The seed of its initial weights."""
+    weights: Weights = field(default_factory=dict)
+    velocity: Arrays = field(default_factory=dict)
+    released: Arrays = field(default_factory=dict)
+    multiplier: float | None = None
+
+    @property
+    def model(self) -> Start:
+        return self.weights or self.start
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a method will do, as far as its config tells."""
+    """What a method will do, as far as its config tells. `secfl audit` holds a run against it."""
 
     budget: Budget
     course: Course | None = None
     """Its final training, if that is by secure sums. Otherwise clients add their own noise."""
-    uploads: bool = False
-    """Whether clients send their models to server 0 in the clear."""
     own_models: bool = False
     """Whether no weights travel, so that clients may have different architectures."""
+    uploads: tuple[str, ...] = ()
+    """Tasks whose results go to server 0 in the clear, through `average_first`."""
+    answers: tuple[str, ...] = ()
+    """Tasks whose results go to the servers in the clear, through `ask`."""
+    rows: tuple[str, ...] = ()
+    """Tasks whose results the servers hold in shares, through `gather`."""
+    derived: tuple[str, ...] = ()
+    """Sums that are opened with no noise, through `derived_sums`."""
+    reveals: Reveals = field(default_factory=dict)
+    """Operations that open something else from shares, and to whom."""
 
 
 MeanPlanner = Callable[[Config, "Census", Course, Members, float], MeanPlan]
@@ -82,17 +106,32 @@ class Counts(NamedTuple):
     values: list[float]
     variance: float
     """Of the noise in each."""
+    records: int
+    """The validation records of those who were counted."""
+
+
+class Released(NamedTuple):
+    sums: Arrays
+    variance: float
+    """Of the noise in each value."""
+    clients: Members
 
 
 class Curator(Protocol):
-    @property
-    def validates(self) -> bool:
-        """Whether anything may be released of the validation records."""
+    """A release is None, or empty, if too few clients took part or the unit allows none."""
 
-    def train(self, course: Course, clusters: list[Members]) -> Iterator[dict[Members, Weights]]:
-        """Each cluster's model after each round."""
+    def request(self, course: Course, progress: Progress, number: int) -> Sum:
+        """What to ask of a cluster in one round."""
 
-    def count(self, allowance: str, call: partial[Contribution], members: Members) -> Counts:
+    def advance(self, progress: Progress, average: Average) -> None:
+        """Move the cluster's model by what was opened."""
+
+    def release(
+        self, allowance: str, call: partial[Contribution], members: Members, sensitivity: float
+    ) -> Released | None:
+        """The sums of values that one training record moves by at most `sensitivity` in norm."""
+
+    def count(self, allowance: str, call: partial[Contribution], members: Members) -> Counts | None:
         """The sums of the members' `Guard.tally`."""
 
     def class_means(
@@ -111,7 +150,7 @@ class Guard(Protocol):
     def ledger(self) -> Ledger: ...
 
     def update(self, learner: Learner, seed: int, penalty: Loss | None = None) -> Contribution:
-        """The client's part in one round of `Curator.train`."""
+        """The client's part in one round of a `Course`."""
 
     def fit(
         self, learner: Learner, seed: int, penalty: Loss | None, pace: float = 1.0, rule: Rule = SGD

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from secfl.errors import BudgetError
 from secfl.privacy.accounting import Accountant, accountant_for, multiplier_for
@@ -25,9 +26,12 @@ class Allowance:
     """The probability with which a release samples each record."""
     inherits: tuple[str, ...] = ()
     """Allowances that have ended when this one begins, and leave it what they did not spend."""
+    by_client: bool = False
+    """Whether the client adds the noise itself, so that it is not a secure sum."""
 
 
 Budget = dict[str, Allowance]
+Line = dict[str, Any]
 
 
 class Release(NamedTuple):
@@ -43,35 +47,69 @@ class Ledger:
         self.releases: Counter[Release] = Counter()
         self._privacy, self._budget = privacy, budget
         self._spent: defaultdict[Part, float] = defaultdict(float)
-        self._spent_on: defaultdict[str, float] = defaultdict(float)
-        self._made: Counter[str] = Counter()
+        # How the unspent budget is set aside. Only `_spent` guards the guarantee.
+        self._shares = defaultdict(float, {name: a.share for name, a in budget.items()})
+        self._to_make = Counter({name: a.releases for name, a in budget.items()})
+        self._write: Callable[[Line], None] = lambda _: None
+
+    def keep(self, lines: Iterable[Line], write: Callable[[Line], None]) -> None:
+        """Replay the lines written before a crash, and `write` one before each release."""
+        for line in lines:
+            if "extend" in line:
+                self.extend(*line["extend"])
+            else:
+                self.charge(Release(**line))
+        self._write = write
+
+    def is_used_up(self, name: str) -> bool:
+        return name in self._budget and self._to_make[name] < 1
 
     def multiplier(self, name: str, pace: float = 1.0, releases: int = 1) -> float:
         """The noise for the next `releases`, each getting `pace` times the share of a later one."""
-        allowance = self._budget.get(name)
-        if allowance is None or self._made[name] + releases > allowance.releases:
+        if (later := self._to_make[name] - releases) < 0:
             raise BudgetError(f"The method's budget has no {name} release left.")
-        later = allowance.releases - self._made[name] - releases
-        sources = (name, *allowance.inherits)
-        left = sum(self._budget[source].share - self._spent_on[source] for source in sources)
+        allowance = self._budget[name]
+        left = sum(self._shares[source] for source in (name, *allowance.inherits))
         share = left * pace / (pace * releases + later)
         return multiplier_for(self.accountant(allowance.part), share, allowance.rate)
 
     def charge(self, release: Release) -> None:
         """Record a release before it is made, or refuse it."""
-        cost = math.inf
-        if 0 < release.multiplier < math.inf:  # Opacus would price a NaN
-            cost = self.accountant(release.part).cost(release.multiplier, release.rate)
-        left = 1 - self._spent[release.part]
+        cost, left = self._cost(release), 1 - self._spent[release.part]
         if not cost <= left:
             raise BudgetError(
                 f"A {release.allowance} release would cost {cost:.2%} of ε ="
                 f" {self._privacy.epsilon:g}, and only {left:.2%} is left. It was not made."
             )
+        self._write(release._asdict())
         self._spent[release.part] += cost
-        self._spent_on[release.allowance] += cost
-        self._made[release.allowance] += 1
+        self._shares[release.allowance] -= cost
+        self._to_make[release.allowance] -= 1
         self.releases[release] += 1
+
+    def extend(self, name: str, releases: int) -> None:
+        """Make room for releases that must be made again, out of all that is not yet spent."""
+        self._write({"extend": [name, releases]})
+        allowance = self._budget[name]
+        names = [key for key, other in self._budget.items() if other.part == allowance.part]
+        unspent = sum(self._shares[key] for key in names)
+        extra = allowance.share * releases / allowance.releases
+        self._shares[name] += extra
+        self._to_make[name] += releases
+        for key in names:
+            self._shares[key] *= unspent / (unspent + extra)
+
+    def statement(self) -> list[Line]:
+        """Each kind of release, with how many were made and the share of the budget they cost."""
+        return [
+            release._asdict() | {"count": count, "cost": count * self._cost(release)}
+            for release, count in self.releases.items()
+        ]
+
+    def _cost(self, release: Release) -> float:
+        if not 0 < release.multiplier < math.inf:  # Opacus would price a NaN
+            return math.inf
+        return self.accountant(release.part).cost(release.multiplier, release.rate)
 
     def accountant(self, part: Part) -> Accountant:
         """It depends on the config alone."""

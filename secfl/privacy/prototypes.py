@@ -24,17 +24,18 @@ _LARGEST = 256.0
 
 
 @task
-def clipped_class_sums(learner: Learner, *, model: Start | None, clip: float) -> Bounded:
+def clipped_class_sums(learner: Learner, *, model: Start | None, clip: float) -> Contribution:
     learner.load(model)
     embeddings, counts = learner.class_sums(clip)
     return Bounded({"embeddings": embeddings / clip, "counts": _COUNT * counts}, SENSITIVITY)
 
 
 def noised_means(sums: Arrays, deviation: float, clip: float) -> Arrays:
-    """Every sum was opened. A class counts as held if its count stands out from the noise."""
+    """Every sum was opened. A class counts as held if the noise in its mean is under `clip`."""
     counts = np.maximum(sums["counts"], deviation) / _COUNT
     means = np.stack([clip_norm(mean, 1) for mean in sums["embeddings"] / counts[:, None]])
-    return {"means": (clip * means).astype(np.float32), "held": sums["counts"] > 2 * deviation}
+    held = sums["counts"] / _COUNT > deviation * max(math.sqrt(means.shape[1]), 3 / _COUNT)
+    return {"means": (clip * means).astype(np.float32), "held": held}
 
 
 @task

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.aggregation import Average, Sum
 from secfl.learning.rules import SGD, Rule
-from secfl.privacy.interface import Contribution, Counts, Course
+from secfl.privacy.interface import Contribution, Counts, Course, Progress, Released
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import (
     Bounded,
@@ -25,7 +24,7 @@ from secfl.privacy.mechanisms import (
     sum_plan,
 )
 from secfl.privacy.prototypes import SENSITIVITY, clipped_class_sums, noised_means
-from secfl.privacy.sums import agreed_multiplier, open_sums, prepare
+from secfl.privacy.sums import prepare, quotes
 from secfl.protocols import MeanPlan
 from secfl.section import QUORUM
 from secfl.settings import Config, DpSgd
@@ -38,24 +37,19 @@ if TYPE_CHECKING:
     from secfl.learning.network import Loss
 
 
-@dataclass
-class Descent:
-    """Gradient descent with momentum on noised sums: post-processing, so float32 will do."""
-
-    settings: DpSgd
-    _velocity: Arrays = field(default_factory=dict)
-
-    def step(self, weights: Weights, sums: Arrays, records: int) -> Weights:
-        settings = self.settings
-        # The expected batch, since the real one is secret.
-        size = settings.sample_rate * records
-        moved = dict(weights)
-        for name, values in as_weights(sums).items():
-            velocity = self._velocity.setdefault(name, np.zeros(values.shape, np.float32))
-            velocity *= settings.momentum
-            velocity += values * (settings.learning_rate / size)
-            moved[name] = weights[name] - velocity
-        return moved
+def descend(
+    settings: DpSgd, weights: Weights, velocity: Arrays, sums: Arrays, records: int
+) -> Weights:
+    """A step with momentum on noised sums: post-processing, so float32 will do."""
+    # The expected batch, since the real one is secret.
+    size = settings.sample_rate * records
+    moved = dict(weights)
+    for name, values in as_weights(sums).items():
+        step = values * (settings.learning_rate / size)
+        if name in velocity:
+            step += settings.momentum * velocity[name]
+        velocity[name], moved[name] = step, weights[name] - step
+    return moved
 
 
 def mean_plan(
@@ -68,64 +62,67 @@ def mean_plan(
 @dataclass(frozen=True)
 class Curator:
     federation: Federation
-    validates = True
 
-    def train(self, course: Course, clusters: list[Members]) -> Iterator[dict[Members, Weights]]:
+    def request(self, course: Course, progress: Progress, number: int) -> Sum:
         """One gradient step a round. Class means are released once, half way."""
-        federation, config, census = self.federation, self.federation.config, self.federation.census
-        models, plans = prepare(federation, course, clusters, mean_plan)
-        descents = {members: Descent(config.dp_sgd) for members in clusters}
-        extras: defaultdict[Members, dict[str, Arrays]] = defaultdict(dict)
-        for number in range(1, course.rounds + 1):
-            if course.embedding_clip and number == course.rounds // 2 + 1:
-                for members, model in models.items():
-                    extras[members]["released"] = self.class_means(
-                        members, model, course.embedding_clip
-                    )
-            calls = course.calls(config, models, number)
-            calls = {members: partial(call, **extras[members]) for members, call in calls.items()}
-            for members, sums in open_sums(federation, course.role, calls, plans).items():
-                records = sum(census.training[member] for member in members)
-                models[members] = descents[members].step(models[members], sums, records)
-            yield models
+        federation, config, members = self.federation, self.federation.config, progress.members
+        multiplier = prepare(federation, course, progress)
+        if course.embedding_clip and number == course.rounds // 2 + 1:
+            progress.released.update(
+                self.class_means(members, progress.model, course.embedding_clip)
+            )
+        plan = mean_plan(config, federation.census, course, members, multiplier)
+        return course.request(config, progress, number, plan)
 
-    def count(self, allowance: str, call: partial[Contribution], members: Members) -> Counts:
+    def advance(self, progress: Progress, average: Average) -> None:
+        settings, weights = self.federation.config.dp_sgd, progress.weights
+        records = sum(self.federation.census.training[client] for client in average.clients)
+        weights.update(descend(settings, weights, progress.velocity, average.sums, records))
+
+    def release(
+        self, allowance: str, call: partial[Contribution], members: Members, sensitivity: float
+    ) -> Released | None:
+        return self._release(allowance, call, members, sensitivity, self.federation.census.training)
+
+    def count(self, allowance: str, call: partial[Contribution], members: Members) -> Counts | None:
         records = self.federation.census.validation
-        sums, variance = self._release(allowance, call, members, 1.0, records)
-        return Counts(sums["counts"].tolist(), variance)
+        if (released := self._release(allowance, call, members, 1.0, records)) is None:
+            return None
+        counted = sum(records[client] for client in released.clients)
+        return Counts(released.sums["counts"].tolist(), released.variance, counted)
 
     def class_means(
         self, members: Members, model: Start | None, clip: float, fewest: int = QUORUM
     ) -> Arrays:
         """A test of how many hold a class would itself leak, so every noised sum is opened."""
-        call, records = (
-            partial(clipped_class_sums, model=model, clip=clip),
-            self.federation.census.training,
-        )
-        sums, variance = self._release("means", call, members, SENSITIVITY, records)
-        return noised_means(sums, math.sqrt(variance), clip)
+        call = partial(clipped_class_sums, model=model, clip=clip)
+        released = self.release("means", call, members, SENSITIVITY)
+        return noised_means(released.sums, math.sqrt(released.variance), clip) if released else {}
 
     def _release(
         self,
         allowance: str,
-        call: partial[Any],
+        call: partial[Contribution],
         members: Members,
         sensitivity: float,
         records: list[int],
-    ) -> tuple[Arrays, float]:
-        """One noised sum, and the variance of both servers' noise together."""
-        federation, terms = self.federation, [records[member] for member in members]
-        multiplier = agreed_multiplier(federation, allowance, members)
-        plan = sum_plan(sensitivity, multiplier, terms, federation.census.parameters)
-        sums = open_sums(federation, allowance, {members: call}, {members: plan})
-        return sums[members], 2 * plan.noise**2
+    ) -> Released | None:
+        """Among the members who can pay for it, at the least noise that all of them can afford."""
+        federation = self.federation
+        multipliers = quotes(federation, allowance, members)
+        if len(multipliers) < federation.config.quorum:
+            return None
+        terms, size = [records[member] for member in multipliers], federation.census.largest_release
+        plan = sum_plan(sensitivity, max(multipliers.values()), terms, size)
+        [average] = federation.means([Sum(allowance, call, tuple(multipliers), plan)])
+        return Released(average.sums, 2 * plan.noise**2, average.clients) if average else None
 
 
 class Guard:
     def __init__(self, config: Config, ledger: Ledger) -> None:
         self.ledger = ledger
         self._settings = config.dp_sgd
-        self._descent = Descent(config.dp_sgd)
+        self._velocity: Arrays = {}
 
     def update(self, learner: Learner, seed: int, penalty: Loss | None = None) -> Bounded:
         """The sum of a secret sample's clipped gradients."""
@@ -148,7 +145,11 @@ class Guard:
         seeds = itertools.count(seed)
         for _ in range(steps):
             sums = learner.direction(rule, gradient)
-            learner.load(self._descent.step(learner.weights(), sums, len(learner.labels)))
+            learner.load(
+                descend(
+                    self._settings, learner.weights(), self._velocity, sums, len(learner.labels)
+                )
+            )
 
     def last_layer_gradient(self, learner: Learner, seed: int) -> NDArray[np.float64]:
         """Noised here, because scaling it to unit length would spread one record over all of it."""

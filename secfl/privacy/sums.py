@@ -1,54 +1,56 @@
-"""The servers' side of a noised sum, for every unit that gives a guarantee."""
+"""The servers' side of a sum, for the privacy units."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from secfl.privacy.interface import Course, MeanPlanner
+from secfl.errors import BudgetError
+from secfl.privacy.interface import Course, Progress
 from secfl.protocols import MeanPlan
-from secfl.tasks import Arrays, Members, Start, Weights, task
+from secfl.section import MAX_RECORDS
+from secfl.tasks import Members, Start, Weights, task
 
 if TYPE_CHECKING:
     from secfl.federation import Federation
     from secfl.learning.learner import Learner
 
 
-def agreed_multiplier(federation: Federation, allowance: str, members: Members) -> float:
-    """The least noise that every member can afford. Clients work it out, so servers need no
-    accountant. It depends on the config and on earlier releases, and never on a record."""
-    return float(max(federation.ask(partial(quote, allowance=allowance), members)))
+def count_plan(members: Members) -> MeanPlan:
+    """For whole numbers, whose sum rounds to the exact one."""
+    return MeanPlan(bound=MAX_RECORDS, clients=len(members), resolution=0.1 / len(members))
 
 
-def open_sums(
-    federation: Federation,
-    allowance: str,
-    calls: Mapping[Members, partial[Any]],
-    plans: Mapping[Members, MeanPlan],
-) -> dict[Members, Arrays]:
-    return {
-        members: {name: mean * len(members) for name, mean in means.items()}
-        for members, means in federation.means(allowance, calls, plans).items()
-    }
+def quotes(federation: Federation, allowance: str, members: Members) -> dict[int, float]:
+    """The least noise that each member can afford, if it has a release left. Clients work it out,
+    so servers need no accountant. It depends on the config and on earlier releases alone."""
+    answers = federation.ask(partial(quote, allowance=allowance), members)
+    return {client: float(multiplier) for client, multiplier in answers.items() if multiplier}
 
 
-def prepare(
-    federation: Federation, course: Course, clusters: list[Members], planner: MeanPlanner
-) -> tuple[dict[Members, Weights], dict[Members, MeanPlan]]:
-    """Each cluster's initial weights, and the terms of its rounds."""
-    config, models, plans = federation.config, {}, {}
-    for members, start in course.starts(config, clusters).items():
+def prepare(federation: Federation, course: Course, progress: Progress) -> float:
+    """Give a cluster weights if it has none, and return its rounds' noise multiplier."""
+    if not progress.weights:
         # Servers have no torch, so one member draws the weights from their seed.
-        [models[members]] = federation.ask(partial(draw_weights, start=start), members[:1])
-        multiplier = agreed_multiplier(federation, course.role, members)
-        plans[members] = planner(config, federation.census, course, members, multiplier)
-    return models, plans
+        call = partial(draw_weights, start=progress.start)
+        progress.weights.update(federation.ask_one(call, progress.members))
+    if progress.multiplier is None:
+        federation.wait_for(progress.members)
+        if not (multipliers := quotes(federation, course.role, progress.members)):
+            raise BudgetError(f"No client has a {course.role} release left in its budget.")
+        progress.multiplier = max(multipliers.values())
+    return progress.multiplier
 
 
 @task
-def quote(learner: Learner, *, allowance: str) -> float:
-    return learner.guard.ledger.multiplier(allowance)
+def quote(learner: Learner, *, allowance: str) -> float | None:
+    ledger = learner.guard.ledger
+    return None if ledger.is_used_up(allowance) else ledger.multiplier(allowance)
+
+
+@task
+def pay_again(learner: Learner, *, allowance: str, releases: int) -> None:
+    learner.guard.ledger.extend(allowance, releases)
 
 
 @task

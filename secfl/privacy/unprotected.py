@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from secfl.errors import RunError
+from secfl.aggregation import Average, Sum
 from secfl.learning.rules import SGD, Rule
 from secfl.parties import RowQuorum
-from secfl.privacy.interface import Contribution, Counts, Course
+from secfl.privacy.interface import Contribution, Counts, Course, Progress, Released
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.prototypes import exact_class_sums, exact_means
-from secfl.protocols import MeanPlan, QuorumError
+from secfl.privacy.sums import count_plan
+from secfl.protocols import MeanPlan
 from secfl.section import QUORUM
 from secfl.settings import Config
-from secfl.tasks import Arrays, Members, Start, Weights, as_weights
+from secfl.tasks import Arrays, Members, Start, as_weights
 
 if TYPE_CHECKING:
     from secfl.enrolment import Census
@@ -32,6 +32,7 @@ def mean_plan(
     config: Config, census: Census, course: Course, members: Members, multiplier: float = 0.0
 ) -> MeanPlan:
     weights = [census.training[member] if course.by_records else 1 for member in members]
+    weights = [weight for weight in weights if weight] or [1]  # less those who never joined
     return MeanPlan(
         bound=config.training.bound,
         clients=len(members),
@@ -45,35 +46,45 @@ def mean_plan(
 @dataclass(frozen=True)
 class Curator:
     federation: Federation
-    validates = True
 
-    def train(self, course: Course, clusters: list[Members]) -> Iterator[dict[Members, Weights]]:
+    def request(self, course: Course, progress: Progress, number: int) -> Sum:
+        config, census = self.federation.config, self.federation.census
+        members = self.federation.invite(course.role, progress.members, number)
+        terms = course.request(config, progress, number, mean_plan(config, census, course, members))
+        return replace(
+            terms, weights=dict(enumerate(census.training)) if course.by_records else None
+        )
+
+    def advance(self, progress: Progress, average: Average) -> None:
         """The mean of the members' locally trained models."""
-        federation, config = self.federation, self.federation.config
-        plans = {m: mean_plan(config, federation.census, course, m) for m in clusters}
-        models = course.starts(config, clusters)
-        for number in range(1, course.rounds + 1):
-            calls = course.calls(config, models, number)
-            try:
-                means = federation.means(course.role, calls, plans, by_records=course.by_records)
-            except QuorumError:
-                raise RunError(
-                    f"Fewer than {QUORUM} clients of a cluster had a model that was finite and"
-                    f" within ±{config.training.bound:g}."
-                    " Lower training.learning_rate, or raise training.bound."
-                ) from None
-            yield (models := {members: as_weights(mean) for members, mean in means.items()})
+        progress.weights.update(as_weights(average.values))
 
-    def count(self, allowance: str, call: partial[Contribution], members: Members) -> Counts:
-        return Counts([*self.federation.exact_sums(call, members)], variance=0.0)
+    def release(
+        self, allowance: str, call: partial[Contribution], members: Members, sensitivity: float
+    ) -> Released | None:
+        bound = sensitivity * self._most_records(members)
+        plan = MeanPlan(bound, len(members), resolution=bound * 2.0**-40)
+        [average] = self.federation.means([Sum(allowance, call, members, plan)])
+        return Released(average.sums, 0.0, average.clients) if average else None
+
+    def count(self, allowance: str, call: partial[Contribution], members: Members) -> Counts | None:
+        [average] = self.federation.means([Sum(allowance, call, members, count_plan(members))])
+        if average is None:
+            return None
+        records = sum(self.federation.census.validation[client] for client in average.clients)
+        return Counts(average.sums["counts"].round().tolist(), 0.0, records)
 
     def class_means(
         self, members: Members, model: Start | None, clip: float, fewest: int = QUORUM
     ) -> Arrays:
-        federation, call = self.federation, partial(exact_class_sums, model=model)
-        bound = max(federation.census.training[member] for member in members)
-        rows = RowQuorum("holders", fewest)
-        return exact_means(federation.derived_sums("means", call, members, bound, rows))
+        call, rows = partial(exact_class_sums, model=model), RowQuorum("holders", fewest)
+        sums = self.federation.derived_sums(
+            "means", call, members, self._most_records(members), rows
+        )
+        return exact_means(sums) if sums else {}
+
+    def _most_records(self, members: Members) -> int:
+        return max(1, *(self.federation.census.training[member] for member in members))
 
 
 @dataclass(frozen=True)

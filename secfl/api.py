@@ -1,0 +1,101 @@
+"""Running an experiment from a script or a notebook, as `secfl train` does."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from secfl.config import agreement, check_unchanged, load_config
+from secfl.data.partition import load_holdings
+from secfl.errors import RunError
+from secfl.launcher import launch, launch_command
+from secfl.outcome import Round, Watch
+from secfl.run_folder import RunFolder, Summary
+from secfl.settings import Config
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Place = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run."""
+
+    folder: Path
+    summary: Summary
+
+    @classmethod
+    def open(cls, folder: Place) -> Self:
+        return cls(Path(folder), RunFolder(Path(folder)).read_summary())
+
+    def rounds(self) -> list[Round]:
+        return RunFolder(self.folder).read_metrics()[0]
+
+    def model(self, client: int = 0) -> nn.Module:
+        """The model that serves this client, on the CPU and in evaluation mode."""
+        from secfl.predict import network_of
+
+        return network_of(RunFolder(self.folder), self.summary, client).module.eval()
+
+
+def train(
+    file: Place | None = None,
+    settings: Mapping[str, object] | None = None,
+    *,
+    out: Place | None = None,
+    ranks: int | None = None,
+    watch: Callable[[Round], None] | None = None,
+) -> Result:
+    """Start the ranks on this machine, and wait for them. Failures raise a `SecflError`.
+
+    `settings` override the file, by dotted keys or as nested tables. `watch` is given each round.
+    """
+    config = load_config(_path(file), settings=settings)
+    return Result.open(start(config, _path(out), False, ranks, watch or _ignore).path)
+
+
+def resume(
+    folder: Place,
+    settings: Mapping[str, object] | None = None,
+    *,
+    ranks: int | None = None,
+    watch: Callable[[Round], None] | None = None,
+) -> Result:
+    """Finish a run that was stopped. Only its deadlines, device and paths may change."""
+    config = load_config(RunFolder.reopen(Path(folder)).config, settings=settings)
+    return Result.open(start(config, Path(folder), True, ranks, watch or _ignore).path)
+
+
+def start(
+    config: Config, out: Path | None, resuming: bool, ranks: int | None, watch: Watch
+) -> RunFolder:
+    load_holdings(config.data, config.seed, clients=())  # refuse bad data before any rank starts
+    command = launch_command(config.data.clients, ranks)
+    folder = RunFolder.reopen(out) if resuming else RunFolder.create(out, config)
+    if resuming:
+        with folder.locked():
+            check_unchanged(agreement(load_config(folder.config), resumable=True), config)
+            folder.save_config(config)
+    old = itertools.count(-len(folder.read_metrics()[0]))
+    try:
+        launch(command, folder, lambda metrics: None if next(old) < 0 else watch(metrics))
+    except RunError as error:
+        raise RunError(f"{error}{folder.way_on()}") from None
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(f"Stopped.{folder.way_on()}")
+        raise
+    return folder
+
+
+def _path(place: Place | None) -> Path | None:
+    return None if place is None else Path(place)
+
+
+def _ignore(_: Round) -> None:
+    pass

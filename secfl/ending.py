@@ -1,0 +1,152 @@
+"""After a method has run: the test, the models and the summary."""
+
+from __future__ import annotations
+
+import json
+import logging
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from secfl.aggregation import Sum
+from secfl.config import method_plan
+from secfl.federation import Federation
+from secfl.journal import Journal
+from secfl.outcome import Cluster, Outcome, Phase
+from secfl.privacy.guarantee import guarantee_of
+from secfl.privacy.sums import count_plan
+from secfl.run_folder import RunFolder, Summary, Traffic
+from secfl.tasks import Arrays, Members, Start, as_text, task, text_of
+
+if TYPE_CHECKING:
+    from secfl.learning.learner import Learner
+
+_GRID = 1000
+"""Test accuracies are summed in thousandths: exact fractions could be told apart in a sum."""
+
+
+def conclude(
+    federation: Federation,
+    journal: Journal,
+    outcome: Outcome,
+    folder: RunFolder | None,
+    gone: dict[int, str],
+) -> None:
+    config, everyone, seconds = federation.config, federation.clients, journal.seconds
+    federation.wait_for(everyone)
+    accuracy, tested, each = _test(federation, outcome.clusters)
+    journal.account("test")
+    clusters = _save_models(federation, outcome.clusters, folder)
+    guarantee = guarantee_of(config, method_plan(config))
+    ledgers = federation.ask(partial(releases_made), everyone) if guarantee else {}
+    journal.account("save")
+    tally = journal.tally
+    total = sum(tally.phases.values(), Phase())
+    summary = Summary(
+        method=config.method,
+        aggregation=config.aggregation,
+        accuracy=accuracy,
+        tested=tested,
+        client_accuracy=each,
+        clusters=clusters,
+        epsilon=guarantee.epsilon if guarantee else None,
+        privacy=guarantee,
+        tree=outcome.tree,
+        unplaced=outcome.unplaced,
+        left_out=dict(sorted(tally.left_out.items())),
+        late=dict(sorted(tally.late.items())),
+        gone=gone,
+        skipped=tally.skipped,
+        resumed=tally.resumed,
+        converged=outcome.converged,
+        seconds=seconds,
+        traffic=Traffic(total.uploaded, total.downloaded, total.servers),
+        phases=tally.phases,
+        model=config.model,
+        inputs=federation.census.schema,
+    )
+    # A client learns of no cluster but its own.
+    hidden: dict[str, object] = {
+        "client_accuracy": None,
+        "tree": None,
+        "left_out": {},
+        "late": {},
+        "gone": {},
+    }
+    for cluster in outcome.clusters:
+        theirs = summary.model_copy(update=hidden | {"clusters": [], "unplaced": ()})
+        call = partial(keep_result, model=cluster.model, summary=as_text(theirs.model_dump_json()))
+        federation.ask(call, cluster.members)
+    if folder:
+        folder.finish(
+            summary, {client: json.loads(text_of(text)) for client, text in ledgers.items()}
+        )
+
+
+def _test(
+    federation: Federation, clusters: list[Cluster]
+) -> tuple[float, int, dict[int, float] | None]:
+    """The mean over clients of the accuracy on their test records, how many, and perhaps each."""
+    calls = {c.members: partial(accuracy_on_test, model=c.model) for c in clusters}
+    sums = [Sum("test", call, members, count_plan(members)) for members, call in calls.items()]
+    total = tested = 0
+    for members, average in zip(calls, federation.means(sums, reply="test"), strict=True):
+        if average is None:
+            raise federation.too_few(members)
+        total, tested = total + round(average.sums["counts"].item()), tested + len(average.clients)
+    if not federation.config.shows_client_accuracy:
+        return total / (_GRID * tested), tested, None
+    each = {c: n / _GRID for m, call in calls.items() for c, n in federation.ask(call, m).items()}
+    return total / (_GRID * tested), tested, dict(sorted(each.items()))
+
+
+def _save_models(
+    federation: Federation, clusters: list[Cluster], folder: RunFolder | None
+) -> list[Members]:
+    """Save one model a cluster, and list the clusters. A client with its own model is one."""
+    saved: list[Members] = []
+    for cluster in clusters:
+        if cluster.model is None:  # see `keep_result`: no server may see one client's model
+            saved += [(member,) for member in cluster.members]
+            continue
+        # Servers have no torch, so one member turns the weights into a file.
+        answer = federation.ask_one(partial(export, model=cluster.model), cluster.members)
+        if folder:
+            folder.save_model(cluster.members, text_of(answer))
+        saved.append(cluster.members)
+    return saved
+
+
+@task
+def accuracy_on_test(learner: Learner, *, model: Start | None) -> int:
+    return round(_GRID * float(learner.correct(model, "test").mean()))
+
+
+@task
+def releases_made(learner: Learner) -> Arrays:
+    """The ledger, which depends on the config and on released values only."""
+    return as_text(json.dumps(learner.guard.ledger.statement()))
+
+
+@task
+def export(learner: Learner, *, model: Start) -> Arrays:
+    return as_text(learner.network.export(model))
+
+
+@task
+def keep_result(learner: Learner, *, model: Start | None, summary: Arrays) -> None:
+    """A client's own model goes into the run folder. On a machine that lacks that, or if the
+    client kept its accuracy to itself, its folder becomes a finished run of this one client."""
+    number, run = learner.number, learner.folder.run
+    own = learner.own_start if model is None else model
+    if model is None and not all(np.isfinite(values).all() for values in learner.own.values()):
+        logging.warning("Client %d's model is not finite: its training diverged.", number)
+    if model is None and run.metrics.exists():
+        run.save_model((number,), learner.network.export(own))
+    if not run.metrics.exists() or not learner.config.shows_client_accuracy:
+        ours = RunFolder(learner.folder.path)
+        ours.save_model((number,), learner.network.export(own))
+        accuracy = {number: accuracy_on_test(learner, model=model) / _GRID}
+        changes = {"clusters": [(number,)], "client_accuracy": accuracy}
+        ours.finish(Summary.model_validate_json(text_of(summary)).model_copy(update=changes), {})
