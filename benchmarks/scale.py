@@ -40,11 +40,11 @@ def peak_megabytes(process="self"):
 
 
 def play(clients, values, comm=None):
-    """One party of a few means, after one to warm up. Server 0 returns the figures."""
+    """One party of a few means, after one to warm up. Server 0 prints the figures."""
     plan = MeanPlan(bound=1, clients=clients, resolution=1e-5)
 
     def server(server):
-        seconds = []
+        seconds, idle = [], peak_megabytes()
         for round in range(ROUNDS + 1):
             start = time.perf_counter()
             server.send(None, {})
@@ -56,12 +56,11 @@ def play(clients, values, comm=None):
             assert not mean.left_out
             assert error <= mean.error
             del mean
-        peak = peak_megabytes()
-        peaks = [
-            server.mpc.input(peak, owner=k, bound=10**6, integer=True).reveal() for k in (0, 1)
-        ]
+        mine = [idle, peak_megabytes() - idle]
+        both = [server.mpc.input(mine, owner=k, bound=10**6, integer=True) for k in (0, 1)]
+        memory = ["{} + {}".format(*figures.reveal()) for figures in both]
         if server.party == 0:
-            print(json.dumps([statistics.median(seconds[1:]), *map(int, peaks)]), flush=True)
+            print(json.dumps([statistics.median(seconds[1:]), *memory]), flush=True)
 
     def client(client):
         update = np.empty(values, np.float32)

@@ -176,6 +176,7 @@ def _over_links(
     try:
         if isinstance(links, TlsLinks) and isinstance(network, TlsNetwork):
             connect(links, network, roster, write_terms(roster, links.pins + agreement))
+            links.has_started = True
         yield _Place(links.rank, roster, network, write_terms(roster, agreement))
     finally:
         wires = network.wires.values()

@@ -181,14 +181,6 @@ class Server:
         answers = pair(self.mpc.core, self._other, call, "send", True) if both else call
         return {answer.client: _as_message(answer) for answer in sorted(answers)}
 
-    def receive_any(self, clients: Clients = None) -> tuple[int, Message]:
-        """The next `Client.send` from any rank that hosts one of these clients, and who sent it."""
-        inbox, hosts = self._inbox, {self._roster.host_of(c) for c in self._chosen(clients)}
-        if not inbox.watch.network.wait(lambda: any(map(inbox.head, hosts)), inbox.watch.timeout):
-            raise ProtocolError("no client sent anything")
-        client = next(filter(None, map(inbox.head, hosts))).client
-        return client, self.receive(client)
-
     def _add_up(self, plan: MeanPlan, call: RollCall) -> tuple[RunningSum | None, tuple[int, ...]]:
         sums: dict[Layout, RunningSum] = {}
         members: dict[Layout, list[int]] = {}

@@ -71,6 +71,8 @@ class TlsLinks:
         if listen and self.rank not in SERVERS:
             raise SetupError("Only the servers listen.")
         self.listen = parse_address(listen) if listen else None
+        #: Whether the parties have met, and the job has begun.
+        self.has_started = False
 
     @property
     def pins(self) -> str:

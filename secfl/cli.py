@@ -6,12 +6,15 @@ import sys
 import typer
 
 from secfl.commands.audit import audit
+from secfl.commands.keys import keys
+from secfl.commands.party import party
 from secfl.commands.predict import predict
 from secfl.commands.ranks import is_rank, local_rank
 from secfl.commands.train import train
+from secfl.rank import ONE_THREAD
 
 app = typer.Typer(
-    help="Private federated learning on two servers, over MPI.",
+    help="Private federated learning on two servers, over MPI or TLS.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, which may be secrets
@@ -20,12 +23,13 @@ app = typer.Typer(
 app.command()(train)
 app.command()(predict)
 app.command()(audit)
+app.command()(party)
+app.command()(keys)
 
 
 def main() -> None:
-    # Before NumPy loads, and inherited by the ranks: they already fill the cores between them.
-    for library in ("OMP", "OPENBLAS", "MKL"):
-        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    # Before NumPy loads: ranks already fill the cores between them.
+    os.environ.update(ONE_THREAD | os.environ)
     from secfl.errors import printable
     from secfl.parties.mpi_world import leave_unless_first
     from secfl.protocols import SecflError

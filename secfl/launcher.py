@@ -8,8 +8,9 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from secfl.errors import RunError, printable
 from secfl.outcome import Round
 from secfl.parties.mpi_world import load_mpi
 from secfl.parties.roster import FIRST_HOST
+from secfl.rank import CALLERS_PATH, ONE_THREAD
 from secfl.run_folder import RunFolder
 
 _CLIENT_RANK_BYTES = 150 * 2**20
@@ -57,6 +59,7 @@ def launch_command(clients: int, ranks: int | None) -> list[str]:
 def launch(command: list[str], folder: RunFolder, watch: Callable[[Round], None]) -> None:
     """Run the job, passing each round that it records to `watch`."""
     offset, running = 0, True
+    earlier = folder.log.stat().st_size if folder.log.exists() else 0  # before it was resumed
     with _job([*command, str(folder.path.absolute())], folder.log) as job:
         while running:
             with suppress(subprocess.TimeoutExpired):
@@ -65,7 +68,7 @@ def launch(command: list[str], folder: RunFolder, watch: Callable[[Round], None]
             rounds, offset = folder.read_metrics(offset)
             for metrics in rounds:
                 watch(metrics)
-    said = folder.log.read_text(encoding="utf-8", errors="replace").strip()
+    said = folder.log.read_bytes()[earlier:].decode(errors="replace").strip()
     # MPICH can exit 0 from a job that was cut short, so the summary is the proof.
     if job.returncode or not folder.summary.exists():
         # A rank's own report, without the banner that Open MPI adds to an abort.
@@ -79,30 +82,42 @@ def launch(command: list[str], folder: RunFolder, watch: Callable[[Round], None]
 @contextmanager
 def _job(command: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
     """A running mpiexec that does not outlive the block, even if we are told to stop."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
-            signal.signal(number, signal.default_int_handler)
-    with log.open("wb") as output:
+    with _interrupted_by_signals(), log.open("ab") as output:
         # In a session of its own, Ctrl-C reaches only us, and not each rank with a traceback.
         job = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            env=_environment(),
             start_new_session=True,
             preexec_fn=_ending_with_us(),
         )
-    try:
-        yield job
-    except KeyboardInterrupt:
-        print(f"secfl: Stopped. {printable(str(log.parent))} is unfinished.", file=sys.stderr)
-        raise
-    finally:
-        # Gently first: on SIGINT the ranks remove their shared memory.
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
-            job.send_signal(number)
-            with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-                job.wait(_GRACE_SECONDS)
+        try:
+            yield job
+        finally:
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+                job.send_signal(number)
+                with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+                    job.wait(_GRACE_SECONDS)
+
+
+@contextmanager
+def _interrupted_by_signals() -> Iterator[None]:
+    """Being told to stop is like Ctrl-C. The caller's own handlers stand, as does nohup's."""
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    signal.signal(number, signal.default_int_handler)
+                    restore.callback(signal.signal, number, signal.SIG_DFL)
+        yield
+
+
+def _environment() -> dict[str, str]:
+    """Ranks fill the cores between them, so each has one thread. They find the caller's modules."""
+    path = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
+    return ONE_THREAD | os.environ | {CALLERS_PATH: path}
 
 
 def _ending_with_us() -> Callable[[], object] | None:

@@ -8,9 +8,13 @@ import runpy
 import signal
 import sys
 
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+CALLERS_PATH = "SECFL_PATH"
 _SECONDS_TO_JOIN = 300
 
 if __name__ == "__main__":
+    # Last, so that a user's random.py does not hide the standard library's.
+    sys.path += [p for p in os.environ.get(CALLERS_PATH, "").split(os.pathsep) if p]
     try:
         signal.alarm(_SECONDS_TO_JOIN)
         from secfl.parties.mpi_world import load_mpi

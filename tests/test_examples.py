@@ -43,6 +43,11 @@ def test_the_custom_channel_carries_a_comparison():
     assert subprocess.check_output(command, text=True, timeout=60) == "server 1 is richer\n"
 
 
+def test_hospitals_average_over_tls():
+    command = [sys.executable, EXAMPLES / "tls_mean.py"]
+    assert subprocess.check_output(command, text=True, timeout=60) == "5.20 days\n"
+
+
 def python_blocks(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     return [pytest.param(block, id=f"{page}:{number}") for number, block in enumerate(blocks, 1)]

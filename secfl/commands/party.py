@@ -1,0 +1,88 @@
+"""`secfl party`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_WAY_ON = (
+    "\nTo resume the run, start every party again as before, but give server 0 its run folder"
+    " as --resume DIR."
+)
+
+
+def party(
+    role: Annotated[
+        str,
+        typer.Argument(
+            metavar="ROLE", help="server0, server1, dealer, client0, client1 and so on."
+        ),
+    ],
+    file: Annotated[
+        Path | None, typer.Argument(metavar="FILE.toml", help="The experiment's settings.")
+    ] = None,
+    roster: Annotated[
+        Path, typer.Option(metavar="FILE", help="Every party's entry from `secfl keys`.")
+    ] = Path("roster.toml"),
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="This party's key. Default: ROLE.key.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change one setting, as in rounds=20."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="This party's folder. Default: under runs/.")
+    ] = None,
+    resume: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="In place of --out, to finish a stopped run.")
+    ] = None,
+    wait: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long to wait for the others to connect.")
+    ] = 600,
+    listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="For a server. Default: its address in the roster."),
+    ] = None,
+) -> None:
+    """Play one role in an experiment, over mutual TLS.
+
+    Each party runs this on its own machine, with the same settings and roster, in any order.
+    """
+    import logging
+
+    from secfl.config import load_config
+    from secfl.display import progress, show_summary
+    from secfl.errors import ConfigError, RunError
+    from secfl.experiment import run_rank
+    from secfl.parties import TlsLinks
+    from secfl.parties.job import describe_error
+    from secfl.parties.roster import FIRST_HOST
+    from secfl.run_folder import RunFolder
+
+    if out and resume:
+        raise ConfigError("--resume names the folder already. Leave out --out.")
+    config = load_config(file, overrides or ())
+    links = TlsLinks(role, roster, key, wait=wait, listen=listen)
+    if (listed := links.size - FIRST_HOST) != config.data.clients:
+        raise ConfigError(
+            f"data.clients is {config.data.clients}, but the roster {roster} lists {listed}."
+        )
+    if links.rank == 0 and resume:  # what server 0 would find only once all the others have come
+        RunFolder.reopen(resume)
+    if links.rank == 0 and out and out.is_dir() and any(out.iterdir()):
+        raise RunError(f"{out} already exists, and a run never overwrites. Choose another --out.")
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("secfl").setLevel(logging.INFO)
+    try:
+        with progress(redraw=False) as watch:
+            folder = run_rank(config, resume or out, bool(resume), watch, links)
+    except KeyboardInterrupt:
+        typer.echo(f"secfl: Stopped.{_WAY_ON * links.has_started}", err=True)
+        raise typer.Exit(130) from None
+    except Exception as error:
+        raise RunError(f"{describe_error(error)}{_WAY_ON * links.has_started}") from None
+    if folder:
+        show_summary(folder)
+    else:
+        typer.echo("The run has finished. Server 0 has its results.", err=True)
