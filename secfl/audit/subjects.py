@@ -32,6 +32,15 @@ def audit_named_program(target: str, codec: FixedPoint) -> Report:
     return _report(target, lambda: check_program(target, codec), {"Ring": ring})
 
 
+def audit_run(path: Path, trust_method: bool) -> Report:
+    from secfl.audit.run import check_run
+    from secfl.audit.run_record import read_record
+
+    record = read_record(path, trust_method)
+    facts: dict[str, Cell] = {"Method": record.config.method, "Clients": record.config.data.clients}
+    return _report(f"the run in {path}", lambda: check_run(record), facts)
+
+
 def _report(subject: str, work: Callable[[], list[Check]], facts: dict[str, Cell]) -> Report:
     start = time.monotonic()
     checks = work()

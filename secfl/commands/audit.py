@@ -1,5 +1,6 @@
 """`secfl audit`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,7 @@ def audit(
         str | None,
         typer.Argument(
             metavar="[TARGET]",
-            help="Your program, as module:name or file.py:name. Default: secfl itself.",
+            help="A run's folder, or a program as module:name or file.py:name. Default: secfl.",
         ),
     ] = None,
     out: Annotated[
@@ -34,15 +35,18 @@ def audit(
     fraction_bits: Annotated[
         int | None, typer.Option(metavar="N", help="For a program. Default: 20.")
     ] = None,
+    trust_method: Annotated[
+        bool, typer.Option("--trust-method", help="For a run: import its own method's module.")
+    ] = False,
     install_crypten: Annotated[
         bool,
         typer.Option("--install-crypten", help="Install CrypTen for the cross-check, and stop."),
     ] = False,
 ) -> None:
-    """Test that the protocols are right, and open only what they say.
+    """Test that the protocols, a program or a run open only what they say.
 
-    It runs in one process, unless it is given --mpi or was started by mpirun -n 3. The exit status
-    is 1 if a check fails.
+    The audit of secfl itself also checks results and noise. It runs in one process, unless it is
+    given --mpi or was started by mpirun -n 3. The exit status is 1 if a check fails.
     """
     from secfl.errors import ConfigError
 
@@ -50,7 +54,10 @@ def audit(
     ring = {name: bits for name, bits in widths.items() if bits is not None}
     if target is not None and (quick or mpi or is_rank() or seed is not None):
         raise ConfigError("--quick, --seed, --mpi and mpirun are for the audit of secfl itself.")
-    if ring and target is None:
+    is_run = target is not None and os.path.isdir(target)  # noqa: PTH112 - never raises
+    if trust_method and not is_run:
+        raise ConfigError("--trust-method is for the audit of a run's folder.")
+    if ring and (target is None or is_run):
         raise ConfigError("--ring-bits and --fraction-bits are for the audit of a program.")
 
     import secrets
@@ -73,7 +80,9 @@ def audit(
         if run is None:
             return
         place = out and folder.prepare(out)
-        if target is not None:
+        if target and is_run:
+            report = subjects.audit_run(Path(target), trust_method)
+        elif target is not None:
             report = subjects.audit_named_program(target, FixedPoint(**ring))
         else:
             with terminal.progress() as announce:
