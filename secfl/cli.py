@@ -10,6 +10,7 @@ from secfl.commands.keys import keys
 from secfl.commands.party import party
 from secfl.commands.predict import predict
 from secfl.commands.ranks import is_rank, local_rank
+from secfl.commands.report import report
 from secfl.commands.train import train
 from secfl.rank import ONE_THREAD
 
@@ -21,6 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(train)
+app.command()(report)
 app.command()(predict)
 app.command()(audit)
 app.command()(party)

@@ -1,24 +1,25 @@
 """What a user sees of a run: progress on standard error, then a summary on standard output."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
 from rich.tree import Tree
 
 from secfl.errors import printable
 from secfl.outcome import Node, Round
 from secfl.privacy.guarantee import in_words
+from secfl.report.comparison import cautions, differences, headline, letter
+from secfl.report.reading import Run
+from secfl.report.words import incidents, listed, points, why_chosen
 from secfl.run_folder import RunFolder, Summary
 from secfl.tasks import Members
 
 _LINE_SECONDS = 5.0
 """The time between two lines of progress where there is no terminal to redraw."""
-
-_MAX_LISTED = 24
 
 
 @contextmanager
@@ -70,6 +71,28 @@ def show_summary(folder: RunFolder) -> None:
     show_lines(_facts(summary, folder))
 
 
+def show_comparison(runs: Sequence[Run]) -> None:
+    console, table = _console(stderr=False), Table("", "Run", box=None, pad_edge=False)
+    for title in headline(runs[0]):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.columns[1].overflow = "fold"
+    for index, run in enumerate(runs):
+        table.add_row(letter(index), run.name, *headline(run).values())
+    if not console.is_terminal:  # a file or a pipe has no edge to fold at
+        console.width = 400
+    console.print(table, soft_wrap=False)
+    if differing := differences(runs):
+        console.print("\nSettings that differ", style="bold")
+        width = min(max(map(len, differing)), 30)
+        for key, values in differing.items():
+            held = ", ".join(f"{value} ({who})" for who, value in values.items())
+            console.print(f"{key:<{width}}  {held}")
+    console.print()
+    for index, run in enumerate(runs):
+        show_lines((label, f"{letter(index)}: {text}") for label, text in incidents(run.summary))
+    show_lines(("Note", caution) for caution in cautions(runs))
+
+
 def show_lines(lines: Iterable[tuple[str, str]]) -> None:
     console = _console(stderr=False)
     for label, text in lines:
@@ -91,11 +114,11 @@ def _status(metrics: Round, accuracy: float | None) -> str:
 
 
 def _tree(node: Node, chosen: list[Members], root: bool = True) -> Tree:
-    label = f"{_listed(node.members)}  {node.accuracy:.1%}"
+    label = f"{listed(node.members)}  {node.accuracy:.1%}"
     for gain in [] if root else [node.on_parent, node.on_sibling]:
-        label += f"  {100 * gain.mean:+.1f}±{100 * gain.error:.1f}"
+        label += f"  {points(gain)}"
     if node.members in chosen:
-        label += f"  chosen: {node.stopped or 'its split scored no better'}"
+        label += f"  chosen: {why_chosen(node)}"
     tree = Tree(label, style="bold" if node.members in chosen else "not bold")
     tree.children = [_tree(child, chosen, root=False) for child in node.children]
     return tree
@@ -110,35 +133,9 @@ def _facts(summary: Summary, folder: RunFolder) -> Iterator[tuple[str, str]]:
     if len(summary.clusters) == clients:
         yield "Clusters", "one for each client"
     else:
-        yield "Clusters", " ".join(map(_listed, summary.clusters))
-    for client, rounds in summary.left_out.items():
-        yield "Left out", f"client {client}, in {rounds} of its rounds"
-    if summary.late:
-        late = sum(summary.late.values())
-        yield (
-            "Late",
-            f"{late} answers were not waited for, from clients {_listed(tuple(summary.late))}",
-        )
-    for client, why in list(summary.gone.items())[:_MAX_LISTED]:
-        yield "Gone", f"client {client}: {printable(why)}"
-    if summary.unplaced:
-        yield "Unplaced", f"{_listed(summary.unplaced)} missed a split, and joined its larger side"
-    if summary.skipped:
-        yield "Skipped", f"{summary.skipped} rounds, below the quorum or paid for before a stop"
-    if summary.converged:
-        yield "Stopped", f"after round {summary.converged}: the model had converged"
+        yield "Clusters", " ".join(map(listed, summary.clusters))
+    yield from incidents(summary)
     yield from in_words(summary.privacy)
     megabytes = summary.traffic.uploaded / 1e6
     yield "Cost", f"{summary.seconds:.1f} s of training; {megabytes:,.1f} MB sent by clients"
     yield "Saved in", printable(str(folder.path))
-
-
-def _listed(members: Members) -> str:
-    """Client numbers, with runs as ranges and a long list cut short."""
-    parts: list[str] = []
-    for _, pairs in itertools.groupby(enumerate(members), lambda pair: pair[1] - pair[0]):
-        run = [member for _, member in pairs]
-        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 3 else map(str, run)
-    if len(parts) > _MAX_LISTED:
-        parts[_MAX_LISTED:] = [f"... {len(members)} in all"]
-    return "{" + " ".join(parts) + "}"
