@@ -41,10 +41,18 @@ def train(federation: Federation, course: Course, clusters: list[Members]) -> li
 
 
 def one_training(
-    config: Config, *, alone: int, checkpoints: int = CHECKPOINTS, share: float = 1.0
+    config: Config,
+    *,
+    alone: int,
+    checkpoints: int = CHECKPOINTS,
+    share: float = 1.0,
+    rounds: int | None = None,
 ) -> Budget:
-    """A budget for the final training: by secure sums, or with so many gradients a step `alone`."""
-    turns, by_client = most_turns(config), bool(alone)
+    """A budget for the final training: by secure sums, or with so many gradients a step `alone`.
+
+    It is for the config's rounds, less those that a client sits out, unless `rounds` is given.
+    """
+    turns, by_client = rounds or most_turns(config), bool(alone)
     if config.privacy.unit == "client":
         return {"final": Allowance(share, turns, by_client=by_client)}
     steps = turns * (alone * config.dp_sgd.steps or 1)

@@ -39,6 +39,8 @@ def build_network(name: str, config: Config, schema: Schema, rank: int = 0) -> N
     head, statistics = _head(module, name, config.model.head), set[str]()
     if names_a_factory(name):
         statistics = _try_out(draw(config.seed), name, config, schema)
+    elif config.privacy.unit != "record":  # a quarter faster; per-record gradients choose their own
+        module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return Network(module.to(_device(config.device, rank)), head, draw, statistics)
 
 

@@ -1,6 +1,6 @@
 """`clustered`: find groups of similar clients on two servers, and train one model for each.
 
-The step numbers are those of docs/training.md. A star marks a reconstruction of our own.
+The step numbers are those of docs/methods.md. A star marks a reconstruction of our own.
 """
 
 from __future__ import annotations
@@ -41,16 +41,54 @@ _REVEALS: dict[str, Reveals] = {
 
 
 class Settings(Section):
-    noise: Noise = 0.001
-    probe_rounds: int | None = Field(default=None, gt=0, le=100_000)
-    prototype_weight: float = Field(default=0.1, ge=0, le=1000)
-    embedding_clip: float = Field(default=5.0, ge=1e-3, le=1e6)
-    min_gain: float = Field(default=0.01, ge=0, le=1)
-    max_depth: int = Field(default=3, ge=0, le=16)
-    min_size: int = Field(default=QUORUM, ge=QUORUM, le=MAX_CLIENTS)
-    split: Literal["two_means", "as_described"] = "two_means"
-    stop: Literal["sibling", "as_described"] = "sibling"
-    true_groups: bool = False
+    noise: Noise = Field(
+        default=0.001,
+        description="Without privacy, the standard deviation that each server adds to every"
+        " weight of the mean.",
+    )
+    probe_rounds: int | None = Field(
+        default=None,
+        gt=0,
+        le=100_000,
+        description="t, the rounds behind a signature or a score. If not set, a fifth of `rounds`.",
+    )
+    prototype_weight: float = Field(
+        default=0.1, ge=0, le=1000, description="λ, the weight of the pull towards class means."
+    )
+    embedding_clip: float = Field(
+        default=5.0,
+        ge=1e-3,
+        le=1e6,
+        description="Under `record`, the largest norm of an embedding in a released class mean.",
+    )
+    min_gain: float = Field(
+        default=0.01,
+        ge=0,
+        le=1,
+        description="θ, the least gain in accuracy that keeps the search going.",
+    )
+    max_depth: int = Field(
+        default=3, ge=0, le=16, description="There are at most 2^depth clusters."
+    )
+    min_size: int = Field(
+        default=QUORUM,
+        ge=QUORUM,
+        le=MAX_CLIENTS,
+        description="The smallest cluster; at least the quorum.",
+    )
+    split: Literal["two_means", "as_described"] = Field(
+        default="two_means",
+        description="`as_described` starts from random centres, and shows server 0 every scalar"
+        " product.",
+    )
+    stop: Literal["sibling", "as_described"] = Field(
+        default="sibling",
+        description="`as_described` stops where neither child gains on its parent.",
+    )
+    true_groups: bool = Field(
+        default=False,
+        description="Skip the search and train on the planted groups, as a reference.",
+    )
 
     def check(self, config: Config) -> None:
         refuse_client_unit(config, "the cluster that a client is in describes the client")

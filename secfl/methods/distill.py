@@ -22,6 +22,7 @@ from secfl.privacy.ledger import Allowance
 from secfl.privacy.mechanisms import Derived
 from secfl.sampling import most_turns
 from secfl.section import MAX_CLIENTS, QUORUM, Section
+from secfl.seeds import derive_seed
 from secfl.settings import Config, Training
 from secfl.steps import one_training, prototype_pull, refuse_client_unit
 from secfl.tasks import Arrays, Members, task
@@ -29,6 +30,7 @@ from secfl.tasks import Arrays, Members, task
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from secfl.data.schema import Schema
     from secfl.federation import Federation
     from secfl.learning.learner import Learner
     from secfl.learning.network import Batch
@@ -36,27 +38,72 @@ if TYPE_CHECKING:
 _MEANS = 0.05
 """The class sums' share of the training records' budget."""
 
+_CONCENTRATION = 0.2
+"""Of a mix's Dirichlet weights*. One record mostly leads: even blends look like no class."""
+
 _LARGEST_LOGIT = 1024.0
+_MOST_BYTES = 2**30
 
 
 class Settings(Section):
-    samples: int = Field(default=500, ge=0, le=100_000)
-    mix: int = Field(default=5, gt=0, le=1000)
-    sample_noise: float = Field(default=0.05, ge=0, le=1000)
-    prototype_weight: float = Field(default=1.0, ge=0, le=1000)
-    embedding_clip: float = Field(default=5.0, ge=1e-3, le=1e6)
-    min_holders: int = Field(default=QUORUM, ge=QUORUM, le=MAX_CLIENTS)
-    radius: float = Field(default=0.05, gt=0, le=1000)
-    sharpness: float = Field(default=0.7, ge=0, lt=1)
-    sample_weights: bool = True
-    tau: float | None = Field(default=None, ge=0, le=1)
-    learning_rate: float = Field(default=0.05, gt=0, le=1000)
-    epochs: int = Field(default=1, gt=0, le=1000)
-    concentration: float = 1.0
-    temperature: float = 1.0
-    label: str = "own"
-    last: bool = False
-    offset: bool = False
+    samples: int = Field(
+        default=2000,
+        ge=0,
+        le=100_000,
+        description="M, the pseudo samples. 0 turns distillation off.",
+    )
+    samples_a_round: int = Field(
+        default=200,
+        gt=0,
+        le=100_000,
+        description="How many of them a round uses, in turn. This sets its bytes.",
+    )
+    mix: int = Field(default=5, gt=0, le=1000, description="n, the public records in each.")
+    sample_noise: float = Field(
+        default=0.05, ge=0, le=1000, description="σ, the noise in each of their values."
+    )
+    prototype_weight: float = Field(
+        default=1.0,
+        ge=0,
+        le=1000,
+        description="λ, the weight of the pull towards the global prototypes. 0 turns it off.",
+    )
+    embedding_clip: float = Field(
+        default=5.0,
+        ge=1e-3,
+        le=1e6,
+        description="Under `record`, the largest norm of an embedding in a prototype.",
+    )
+    min_holders: int = Field(
+        default=QUORUM,
+        ge=QUORUM,
+        le=MAX_CLIENTS,
+        description="Without privacy, the fewest clients of a class whose prototype is opened.",
+    )
+    radius: float = Field(
+        default=0.01, gt=0, le=1000, description="ρ, how far the sharpness-aware step looks."
+    )
+    sharpness: float = Field(default=0.7, ge=0, lt=1, description="γ: 0 is SGD, and 0.5 is SAM.")
+    sample_weights: bool = Field(
+        default=True,
+        description="Whether a client's logits count for more near a prototype. If not, all weigh"
+        " 1.",
+    )
+    tau: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="A fixed weight of the soft labels. If not set, it rises from 0 to 1 over the"
+        " rounds.",
+    )
+    keep_biases: bool = Field(
+        default=True,
+        description="Whether a client shifts the global logits to its own mean for each class.",
+    )
+    learning_rate: float = Field(
+        default=0.1, gt=0, le=1000, description="Of SGD on the pseudo samples."
+    )
+    epochs: int = Field(default=2, gt=0, le=1000, description="Passes over them in a round.")
 
     @property
     def rule(self) -> Rule:
@@ -90,7 +137,9 @@ def run(federation: Federation, settings: Settings) -> Outcome:
     everyone, rounds = federation.clients, federation.config.rounds
     _check_widths(federation)
     if settings.samples:
-        pseudo = federation.at_first_server(partial(pseudo_data, federation, settings))
+        pseudo = federation.at_first_server(
+            partial(pseudo_data, federation.config, settings, federation.census.schema)
+        )
         federation.hand_out(partial(remember, pseudo=pseudo))
     knowledge = Arrays()
     for number in federation.rounds("final", rounds, [knowledge]):
@@ -101,7 +150,7 @@ def run(federation: Federation, settings: Settings) -> Outcome:
         tau = (number - 1) / rounds if settings.tau is None else settings.tau
         federation.ask(partial(learn, seed=seed, knowledge=knowledge, tau=tau), members)
         if number < rounds:
-            knowledge |= global_knowledge(federation, members, settings)
+            knowledge |= global_knowledge(federation, members, number, settings)
         accuracy = federation.checkpoint(everyone, number, None)
         federation.end_round("final", everyone, number, accuracy)
     return Outcome([Cluster(everyone, model=None)])
@@ -118,24 +167,29 @@ def _check_widths(federation: Federation) -> None:
         )
 
 
-def pseudo_data(federation: Federation, settings: Settings) -> Arrays:
+def pseudo_data(config: Config, settings: Settings, schema: Schema) -> Arrays:
     """Step 1: each sample is a weighted mix of a few public records, plus noise."""
-    public = load_public(federation.config.data, federation.config.seed, federation.census.schema)
-    rng = np.random.default_rng(federation.seed("pseudo"))
-    samples = settings.sample_noise * rng.standard_normal((settings.samples, *public.shape[1:]))
+    public = load_public(config.data, config.seed, schema)
+    rng = np.random.default_rng(derive_seed(config.seed, "pseudo"))
+    count = min(settings.samples, config.rounds * settings.samples_a_round)
+    if count * public[0].nbytes > _MOST_BYTES:
+        raise ConfigError(f"{count:,} pseudo samples would take over 1 GiB. Lower distill.samples.")
+    samples = settings.sample_noise * rng.standard_normal((count, *schema.shape), np.float32)
     for sample in samples:
         chosen = rng.choice(len(public), min(settings.mix, len(public)), replace=False)
-        shares = rng.dirichlet(np.full(len(chosen), settings.concentration))
+        shares = rng.dirichlet(np.full(len(chosen), _CONCENTRATION))
         sample += np.tensordot(shares, public[chosen], 1)
-    return {"samples": samples.astype(np.float32)}
+    return {"samples": samples}
 
 
-def global_knowledge(federation: Federation, members: Members, settings: Settings) -> Arrays:
+def global_knowledge(
+    federation: Federation, members: Members, number: int, settings: Settings
+) -> Arrays:
     """Steps 4 and 6: P_j = Σ n_j·p_j / Σ n_j and Z_m = Σ v_m·z_m / Σ v_m, summed in shares."""
-    knowledge, call = Arrays(), partial(weighted_logits)
+    knowledge, call = Arrays(), partial(weighted_logits, number=number)
     if settings.samples and (sums := federation.derived_sums("logits", call, members)):
         logits = _LARGEST_LOGIT * sums["logits"] / np.maximum(sums["weights"], 1e-6)[:, None]
-        knowledge["logits"] = logits.astype(np.float32)
+        knowledge |= {"logits": logits.astype(np.float32), "round": np.array(number)}
     if settings.uses_prototypes:
         clip, fewest = settings.embedding_clip, settings.min_holders
         knowledge |= federation.curator.class_means(members, None, clip, fewest)
@@ -156,24 +210,29 @@ def learn(learner: Learner, *, seed: int, tau: float, knowledge: Arrays) -> None
     settings: Settings = learner.settings
     learner.load(None)
     learner.received |= knowledge
-    if "logits" in knowledge and not settings.last:
+    if "logits" in knowledge:
         distil(learner, seed, tau, settings)
     pull = prototype_pull(learner, knowledge, settings.prototype_weight)
     learner.guard.fit(learner, seed, pull, rule=settings.rule)
-    if "logits" in knowledge and settings.last:
-        distil(learner, seed, tau, settings)
     learner.keep()
 
 
 @task
-def weighted_logits(learner: Learner) -> Contribution:
+def weighted_logits(learner: Learner, *, number: int) -> Contribution:
     """Steps 4 and 5: the logits z_m of each pseudo sample, and its weight v_m."""
     learner.load(None)
-    embeddings, logits = learner.outputs(learner.received["samples"])
+    embeddings, logits = learner.outputs(samples_of(learner, number))
     weights = sample_weights(
         embeddings, logits, learner.received if learner.settings.sample_weights else {}
     )
     return Derived({"logits": weights[:, None] * logits / _LARGEST_LOGIT, "weights": weights})
+
+
+def samples_of(learner: Learner, number: int) -> NDArray[np.float32]:
+    """A round's part of the pseudo samples*. On fresh ones clients judge, and do not recite."""
+    samples = learner.received["samples"]
+    size = min(learner.settings.samples_a_round, len(samples))
+    return samples.take(range((number - 1) * size, number * size), axis=0, mode="wrap")
 
 
 def sample_weights(embeddings: NDArray[Any], logits: NDArray[Any], known: Arrays) -> NDArray[Any]:
@@ -186,19 +245,18 @@ def sample_weights(embeddings: NDArray[Any], logits: NDArray[Any], known: Arrays
 
 
 def distil(learner: Learner, seed: int, tau: float, settings: Settings) -> None:
-    """Step 7: τ·KL(softmax Z ‖ softmax z) + (1 − τ)·CE(z, ŷ), with τ = r/R*.
+    """Step 7: τ·KL(softmax Z ‖ softmax z) + (1 − τ)·CE(z, ŷ), with τ = r/R* and ŷ = argmax Z*.
 
     Up to a constant, that is the cross-entropy against τ·softmax Z + (1 − τ)·ŷ. The samples are
     public and the model is already protected, so this step spends no budget.
     """
-    network, notes = learner.network, learner.received
-    samples, teacher = network.tensor(notes["samples"]), network.tensor(notes["logits"])
-    own = network.outputs(samples)[1]
-    if settings.offset:
-        teacher = teacher + (own - teacher).mean(0)
-    targets = tau * (teacher / settings.temperature).softmax(1)
-    source = own if settings.label == "own" else teacher
-    targets[range(len(targets)), source.argmax(1)] += 1 - tau
+    network, received = learner.network, learner.received
+    samples = network.tensor(samples_of(learner, int(received["round"])))
+    teacher = network.tensor(received["logits"])
+    if settings.keep_biases:  # * or the others' label mix would replace the client's own
+        teacher = teacher + (network.outputs(samples)[1] - teacher).mean(0)
+    targets = tau * teacher.softmax(1)
+    targets[range(len(targets)), teacher.argmax(1)] += 1 - tau
 
     def loss(batch: Batch) -> Tensor:
         return -(batch.labels * batch.logits.log_softmax(1)).sum(1)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from pydantic import Field
+
 from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Course, Plan
 from secfl.section import Section
@@ -15,7 +17,11 @@ if TYPE_CHECKING:
 
 
 class Settings(Section):
-    noise: Noise = 0.0
+    noise: Noise = Field(
+        default=0.0,
+        description="Without privacy, the standard deviation that each server adds to every"
+        " weight of the mean.",
+    )
 
 
 def plan(config: Config, settings: Settings) -> Plan:

@@ -1,6 +1,6 @@
 """`local_dp`: each client adds its own noise, steered by mutual information.
 
-The step numbers are those of docs/training.md. A star marks a reconstruction of our own.
+The step numbers are those of docs/methods.md. A star marks a reconstruction of our own.
 """
 
 from __future__ import annotations
@@ -38,13 +38,38 @@ _CALM_ROUNDS = 3
 
 
 class Settings(Section):
-    kl_weight: float = Field(default=0.1, ge=0, le=1000)
-    truncate: bool = True
-    truncation: float = Field(default=0.5, ge=1e-3, le=1)
-    noise: Noise = 0.01
-    mutual_information: bool = True
-    uploads: int | None = Field(default=None, ge=QUORUM, le=MAX_CLIENTS)
-    tolerance: float = Field(default=0.001, ge=0, le=1)
+    kl_weight: float = Field(
+        default=0.1,
+        ge=0,
+        le=1000,
+        description="γ, the weight of the KL term. 0 turns it off. Its gradient is zero in a"
+        " round's first step.",
+    )
+    truncate: bool = Field(
+        default=True,
+        description="Whether to cut the update at the threshold. If not, the unit `client` clips"
+        " at `privacy.update_clip`.",
+    )
+    truncation: float = Field(default=0.5, ge=1e-3, le=1, description="β, the threshold's factor.")
+    noise: Noise = Field(
+        default=0.01, description="Without privacy, σ₀: the fixed level of the described noise."
+    )
+    mutual_information: bool = Field(
+        default=True, description="Whether k steers the noise. If not, k = 1."
+    )
+    uploads: int | None = Field(
+        default=None,
+        ge=QUORUM,
+        le=MAX_CLIENTS,
+        description="The uploads at which a round closes. If not set, all.",
+    )
+    tolerance: float = Field(
+        default=0.001,
+        ge=0,
+        le=1,
+        description="Stop once the model has moved by less than this part of its norm, three"
+        " rounds running. 0 turns it off.",
+    )
 
     def check(self, config: Config) -> None:
         if self.uploads and self.uploads < config.quorum:

@@ -1,12 +1,14 @@
 """Secure and plain aggregation keep one contract. This file is also the program on the ranks."""
 
 import json
+import math
 import sys
 
 import numpy as np
 import pytest
 
-from secfl.aggregation import AGGREGATIONS
+from secfl.aggregation import AGGREGATIONS, Sum
+from secfl.calls import Call
 from secfl.parties import run_federation
 from secfl.protocols import MeanPlan
 
@@ -19,21 +21,25 @@ SIZE = 100_000
 
 
 def server_side(server, aggregation):
+    def mean(number, plan, weights=None):
+        terms = Sum("test", None, MEMBERS, plan, weights)
+        return aggregation.mean(server, Call(MEMBERS, number, math.inf), terms)
+
     if server.party in aggregation.servers:
-        mean = aggregation.mean(server, EXACT, MEMBERS)
-        noises = [aggregation.mean(server, NOISY, MEMBERS).values["w"] for _ in range(2)]
+        exact = mean(1, EXACT, dict(enumerate(WEIGHTS)))
+        noises = [mean(number, NOISY).values["w"] for number in (2, 3)]
         if server.party == 0:
             deviation, correlation = float(noises[0].std()), np.corrcoef(noises)[0, 1]
-            print(json.dumps([mean.values["w"].item(), mean.left_out, deviation, correlation]))
+            print(json.dumps([exact.values["w"].item(), exact.clients, deviation, correlation]))
 
 
 def client_side(client, aggregation):
-    for number in client.numbers:
-        aggregation.send_values(
-            client[number], {"w": np.array([VALUES[number]])}, EXACT, WEIGHTS[number]
-        )
-    for number in 2 * client.numbers:
-        aggregation.send_values(client[number], {"w": np.zeros(SIZE, np.float32)}, NOISY, 1)
+    for one in client:
+        values = {"w": np.array([VALUES[one.number]])}
+        aggregation.send_values(one, values, EXACT, WEIGHTS[one.number], 1)
+    for number in (2, 3):
+        for one in client:
+            aggregation.send_values(one, {"w": np.zeros(SIZE, np.float32)}, NOISY, 1, number)
 
 
 @pytest.fixture(scope="module", params=AGGREGATIONS)
@@ -44,8 +50,8 @@ def opened(request, mpirun):
 
 
 def test_nan_and_values_beyond_the_bound_are_left_out_and_not_clipped(opened):
-    mean, left_out, _, _ = opened
-    assert left_out == [1, 3]
+    mean, counted, _, _ = opened
+    assert counted == [0, 2, 4]
     assert mean == pytest.approx((0.5 + 3 * 9 + 6 * 1000) / 10, abs=1e-6)
 
 

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 from sklearn.metrics import normalized_mutual_info_score
 
-from secfl.methods.local_dp import coefficient, upload
+from secfl.methods.local_dp import Settings, coefficient, upload
 from secfl.tasks import from_vector, to_vector
 
 LINEAR = ["method=local_dp", "model.name=linear"]
@@ -21,7 +21,8 @@ def take_turn(learner, model=1, **settings):
     """What the client adds to the global model."""
     learner.load(model)
     received = to_vector(learner.weights())
-    sent = upload(learner, model=model, seed=0, **settings)
+    learner.settings = Settings(**settings)
+    sent = upload(learner, model=model, seed=0)
     return to_vector(sent) - received
 
 
@@ -156,7 +157,7 @@ def test_a_round_closes_without_a_late_client_whose_upload_is_dropped_and_who_re
     assert received[1] > 9
     assert received.keys() - {0, 1}
     assert json.loads((tmp_path / "run/summary.json").read_text())["late"]["3"] >= 1
-    assert "uploads were dropped" in job.stdout
+    assert "answers were not waited for" in job.stdout
     assert load_file(tmp_path / "run/models/cluster-0.safetensors")["1.bias"].max() < 2.001
 
 

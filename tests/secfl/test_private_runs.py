@@ -175,16 +175,21 @@ if __name__ == "__main__":
 
         setattr(owner, name, watched_method)
 
-    def note_round(_, federation, allowance, calls, plans):
-        notes["allowances"] += [allowance] * len(calls)
+    means = Federation.means
+
+    def noted_means(federation, sums, **options):
         notes["training"] = federation.census.training
-        if allowance == "final":
-            notes["sent"] |= {m: to_vector(call.keywords["model"]) for m, call in calls.items()}
+        notes["allowances"] += [terms.name for terms in sums if terms.name != "test"]
+        finals = (terms for terms in sums if terms.name == "final")
+        notes["sent"] |= {
+            terms.members: to_vector(terms.task.keywords["model"]) for terms in finals
+        }
+        return means(federation, sums, **options)
 
     watch(Client, "share", lambda _, __, values, *___: notes["shared"].append(to_vector(values)))
     watch(Client, "share_row", lambda *_: notes["rows"].append(None))
     watch(Server, "mean", lambda m, *_: notes["opened"].append((m.clients, to_vector(m.value))))
-    watch(Federation, "means", note_round)
+    Federation.means = noted_means
     try:
         main()
     finally:

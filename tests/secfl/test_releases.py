@@ -19,7 +19,7 @@ from secfl.tasks import to_vector
 
 CLIP = 0.3
 FLOAT_MARGIN = 1.001
-RELEASED = {"means": np.full((10, 128), 0.4, np.float32)}
+RELEASED = {"means": np.full((10, 128), 0.4, np.float32), "held": np.ones(10, bool)}
 
 
 def with_kl(learner):
@@ -77,11 +77,11 @@ def test_float32_sums_of_many_like_records_stay_within_their_margin(learner_for)
 )
 def test_a_validation_record_moves_the_counts_by_one_at_most(learner_for, count):
     learner, _ = learner_for()
-    inputs, labels = learner._held_out["validation"]
+    inputs, labels = learner.parts["validation"]
     without, moves = count(learner), []
     for scale, label in itertools.product([1e6, -1e6, math.nan], range(10)):
         more = torch.cat([inputs, scale * inputs[:1]]), torch.cat([labels, torch.tensor([label])])
-        learner._held_out["validation"] = more
+        learner.parts["validation"] = more
         moves.append(np.linalg.norm(count(learner).values["counts"] - without.values["counts"]))
     assert (max(moves), without.sensitivity, without.part) == (1, 1, "validation")
 

@@ -150,6 +150,7 @@ def test_under_the_users_mpirun_a_cnn_learns_an_idx_folder_and_only_clients_load
     (tmp_path / "cnn.toml").write_text(
         "rounds = 10\nclustered.probe_rounds = 6\n"  # two rounds leave this CNN near chance
         f'[model]\nname = "cnn"\n[data]\nsource = "{idx_folder}"\nclients = 6\n'
+        'partition = "label_shift"\n'
         '[privacy]\nunit = "none"\n'
     )
     job = mpirun(5, script, "train", "cnn.toml", "--out", "run", cwd=tmp_path)
