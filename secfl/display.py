@@ -12,6 +12,7 @@ from rich.tree import Tree
 from secfl.errors import printable
 from secfl.outcome import Node, Round
 from secfl.privacy.guarantee import in_words
+from secfl.report import PAGE
 from secfl.report.comparison import cautions, differences, headline, letter
 from secfl.report.reading import Run
 from secfl.report.words import incidents, listed, points, why_chosen
@@ -139,3 +140,5 @@ def _facts(summary: Summary, folder: RunFolder) -> Iterator[tuple[str, str]]:
     megabytes = summary.traffic.uploaded / 1e6
     yield "Cost", f"{summary.seconds:.1f} s of training; {megabytes:,.1f} MB sent by clients"
     yield "Saved in", printable(str(folder.path))
+    if (page := folder.path / PAGE).exists():
+        yield "Report", printable(str(page))

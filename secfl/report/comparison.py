@@ -54,11 +54,11 @@ def cautions(runs: Sequence[Run]) -> Iterator[str]:
         yield "These runs differ in their privacy guarantee, which accuracy pays for."
     if unknown := [letter(index) for index, run in enumerate(runs) if not run.settings]:
         yield f"No config.toml in {' '.join(unknown)}: those settings are not known."
-    alone = {_terms(run): letter(i) for i, run in enumerate(runs) if run.summary.method == "local"}
-    lacking = [letter(index) for index, run in enumerate(runs) if _terms(run) not in alone]
+    alone = {letter(i): _terms(run) for i, run in enumerate(runs) if run.summary.method == "local"}
+    lacking = [letter(i) for i, run in enumerate(runs) if _terms(run) not in alone.values()]
     advice = "Under label skew, personalised scores are high even with no federation."
     if alone and len(runs) > 1:
-        advice += f" Read them beside the local baseline, {' '.join(alone.values())}."
+        advice += f" Read them beside the local baseline, {' '.join(alone)}."
     if alone and lacking:
         advice += f" None here has the data and privacy of {' '.join(lacking)}."
     elif lacking:
