@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ from secfl.errors import DataError
 ROW_NAMES = frozenset({"", "unnamed: 0", "id"})
 """Columns that only number the rows, as folded."""
 
+_ADVICE = " If the column holds no numbers, list it in data.categories or in data.ignore."
 _TITLE_ROWS = 50
 _HEADER_CELLS = 10_000
 _NUMERAL = re.compile(r"\W*\d|(?i:[-+]?inf(inity)?$)")
@@ -38,35 +40,39 @@ _NUMERAL = re.compile(r"\W*\d|(?i:[-+]?inf(inity)?$)")
 
 def read_labelled(path: Path, data: Data) -> tuple[Records, Schema]:
     label_name, fill = data.label or "", data.missing == "fill"
-    table = _open(path, [label_name])
+    table = replace(_open(path, [label_name]), advice=_ADVICE)
     [label] = _find(table, [label_name], "data.label")
     listed = _find(table, list(data.categories), "data.categories")
     declared = dict(zip(listed, data.categories, strict=True))
     ignored = set(_find(table, data.ignore, "data.ignore"))
-    if label in declared or ignored & {label, *declared}:
-        raise DataError("A column can be in only one of data.label, categories and ignore.")
-    free = _features(table, {label, *declared, *ignored})
+    chosen = _find(table, data.columns or [], "data.columns")
+    if label in (*declared, *chosen) or ignored & {label, *declared}:
+        raise DataError("The label, the columns to learn from and those to ignore must differ.")
+    if data.columns:
+        free = [column for column in dict.fromkeys(chosen) if column not in declared]
+    else:
+        free = _features(table, {label, *declared, *ignored})
     # The cells decide this only where they may. Elsewhere it serves to word the refusal.
-    worded = [column for column in free if _holds_words(table, column)]
-    numeric = sorted(set(free) - set(worded))
-    if not free and not declared:
-        raise DataError(f"{path} has no column to learn from.")
+    worded = {column: table.names[column] for column in free if _holds_words(table, column)}
+    numeric = [column for column in free if column not in worded]
     names = {column: table.names[column] for column in free}
     if data.own_files:  # clients agree however each orders and spells its header
         counts = Counter(map(fold, names.values()))
         names = {c: fold(n) if counts[fold(n)] == 1 else n for c, n in names.items()}
-        numeric.sort(key=lambda column: natural(names[column]))
+        if not data.columns:
+            numeric.sort(key=lambda column: natural(names[column]))
 
     text = [label, *declared, *worded]
     numbers, (labels, *rest) = table.read(numeric, text, data.decimal, fill, data.records)
-    words = dict(zip([*declared.values(), *map(names.__getitem__, worded)], rest, strict=True))
+    words = dict(zip([*declared.values(), *worded.values()], rest, strict=True))
     found = {name: column for name, column in words.items() if name not in data.categories}
     for name, column in found.items():
         _check_repeats(name, column)
     if found and not data.discoverable:
         raise undeclared(data, labels, found)
     categories = {name: tuple(map(str, values)) for name, values in data.categories.items()}
-    categories |= {name: column.discover("data.categories") for name, column in found.items()}
+    discovered = {name: column.discover("data.categories") for name, column in found.items()}
+    categories |= {name: values for name, values in discovered.items() if len(values) > 1}
     codes, classes = encode_labels(labels, data)
     schema = Schema(
         shape=(len(numeric) + sum(map(len, categories.values())),),
@@ -75,6 +81,8 @@ def read_labelled(path: Path, data: Data) -> tuple[Records, Schema]:
         categories=dict(sorted(categories.items())),
         fill=fill,
     )
+    if not schema.shape[0]:
+        raise DataError(f"{path} has no column to learn from.")
     if len(codes) * schema.shape[0] > 4 * MAX_VALUES:
         raise DataError(f"{path}: its categories make more than {4 * MAX_VALUES:,} inputs in all.")
     return Records(_joined(numbers, words, schema), codes), schema

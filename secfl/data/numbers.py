@@ -9,6 +9,9 @@ from typing import Self
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-", "."})
 
+_GAPS = dict.fromkeys(["", "NA", "N/A", "NULL", "?"], "nan")
+_WITNESSES = 3
+"""The rows that must show the decimal mark before the other is taken to separate thousands."""
 _OTHER = {".": ",", ",": "."}
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _FORMS = {
@@ -27,21 +30,32 @@ class Notation:
     """The marks that could be either in a number such as 1,234."""
 
     @classmethod
-    def of(cls, cells: Iterable[str], delimiter: str, mark: str | None) -> Self:
-        """The given mark, or that of the numbers that can be read in one way only."""
+    def of(cls, rows: Iterable[list[str]], delimiter: str, mark: str | None) -> Self:
+        """The given mark, or that of the numbers that can be read in one way only.
+
+        One record cannot change what another's numbers mean: at most, it has them refused.
+        """
         if mark:
             return cls(mark, "")
         votes = Counter(
-            mark
-            for cell in map(str.strip, cells)
-            for mark, other in _OTHER.items()
-            if mark in cell and _read(cell, mark) is not None and _read(cell, other) is None
+            mark for cells in rows for mark in _OTHER if any(_needs(cell, mark) for cell in cells)
         )
-        if len(votes) == 1:
-            return cls(next(iter(votes)), "")
-        if votes[","] > votes["."]:
-            return cls(",")
+        if votes:
+            [(mark, count)] = votes.most_common(1)  # a number with the other will be refused
+            return cls(mark, "" if count >= _WITNESSES else _OTHER[mark])
         return cls(".", ".," if delimiter == ";" else ",")
+
+    def plain_numbers(self, cells: list[str]) -> list[float] | None:
+        """What `number` gives for each, but faster; or None unless all are plain or missing."""
+        text = "\0".join(cells)
+        if self.mark in self.doubtful or _OTHER[self.mark] in text or "_" in text:
+            return None
+        if self.mark == ",":
+            cells = text.replace(",", ".").split("\0") if cells else []
+        try:
+            return list(map(float, map(_GAPS.get, cells, cells)))
+        except ValueError:
+            return None
 
     def number(self, cell: str) -> float:
         """NaN for a missing cell. A ValueError says what else it is."""
@@ -62,6 +76,12 @@ class Notation:
 
 def is_number(cell: str) -> bool:
     return any(_read(cell.strip(), mark) is not None for mark in _OTHER)
+
+
+def _needs(cell: str, mark: str) -> bool:
+    if mark not in cell or _read(cell.strip(), mark) is None:
+        return False
+    return _read(cell.strip(), _OTHER[mark]) is None
 
 
 def _read(text: str, mark: str) -> float | None:

@@ -21,7 +21,7 @@ _PUBLIC = 100
 Kind = Literal["built-in", "factory", "table", "npz", "idx"]
 Partition = Literal["iid", "dirichlet", "shards", "rotation", "label_shift", "label_swap"]
 Source = Annotated[str, Field(min_length=1)]
-Names = Annotated[list[str | int], Field(min_length=1, max_length=MAX_CLASSES)]
+Names = Annotated[list[str | bool | int | float], Field(min_length=1, max_length=MAX_CLASSES)]
 Range = Annotated[
     list[Annotated[float, Field(ge=-1e30, le=1e30)]], Field(min_length=2, max_length=2)
 ]
@@ -67,6 +67,11 @@ class Data(Section):
         default={},
         description="For each categorical column, every value that it may have. Under privacy or"
         " with one file a client, all other columns are numeric.",
+    )
+    columns: Annotated[list[str], Field(min_length=1)] | None = Field(
+        default=None,
+        description="The columns to learn from, besides those in `categories`. If not set, all but"
+        " the label, `id`, an unnamed first column and those in `ignore`.",
     )
     ignore: list[str] = Field(
         default=[], description="Columns that the model must not see, such as names and dates."
@@ -255,10 +260,11 @@ class Data(Section):
             raise ValueError('a table needs the name of its label column, as in label = "class"')
         if self.label and self.kind not in ("table", "npz"):
             raise ValueError("label is for a source that ends in .csv, .tsv, .txt or .npz")
-        if self.kind != "table" and (
-            self.categories or self.ignore or self.ranges.keys() - {OTHERS}
-        ):
-            raise ValueError("only a table has columns to name in categories, ignore or ranges")
+        named = self.columns or self.categories or self.ignore or self.ranges.keys() - {OTHERS}
+        if named and self.kind != "table":
+            raise ValueError("only a table has names for columns, categories, ignore or ranges")
+        if self.columns and self.ignore:
+            raise ValueError("give columns or ignore, not both")
         if self.kind in ("built-in", "idx") and (self.ranges or self.scaling == "measured"):
             raise ValueError("these images have a fixed range, and take no scaling")
         if self.ranges and self.scaling not in (None, "ranges"):

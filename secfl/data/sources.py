@@ -17,8 +17,6 @@ from secfl.data.settings import OTHERS, Data
 from secfl.data.words import Index, Words, encode_labels, quoted
 from secfl.errors import DataError
 
-__all__ = ["Records", "Schema", "load_source"]
-
 _SPREADS_IN_A_RANGE = 4
 
 

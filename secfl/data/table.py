@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from secfl.data.numbers import Notation
+from secfl.data.numbers import Notation, is_number
 from secfl.data.schema import LARGEST
 from secfl.data.words import FILL, Words, quoted
 from secfl.errors import DataError
@@ -73,6 +73,8 @@ class Table:
     """One for each column. The header's, or else numbers."""
     start: int
     """The lines before the first record."""
+    advice: str = ""
+    """For a column that is not numeric from its first record on."""
 
     @cached_property
     def sample(self) -> list[list[str]]:
@@ -97,8 +99,8 @@ class Table:
         """The numeric columns as a matrix, with NaN for missing cells, and the text columns."""
         if len(self.names) > MAX_COLUMNS:
             raise DataError(f"{self.path} has more than the limit of {MAX_COLUMNS:,} columns.")
-        cells = (row[column] for row in self.sample for column in numeric if column < len(row))
-        notation = Notation.of(itertools.islice(cells, _SAMPLE), self.delimiter, decimal)
+        rows = ([row[column] for column in numeric if column < len(row)] for row in self.sample)
+        notation = Notation.of(rows, self.delimiter, decimal)
         parser = _Parser(self, list(numeric), list(text), notation)
         most = min(MAX_RECORDS, MAX_VALUES // (len(numeric) + len(text)))
         parts, places, count = [], [], 0
@@ -202,7 +204,7 @@ class _Parser:
         for last, cells in split(table.path, itertools.chain(block, rest), table.delimiter, done):
             if last > done + 1:
                 self._check_quotes(done + 1, cells)
-            if self._is_record(trimmed(cells)):
+            if self._is_record(cells):
                 records.append(self._record(done + 1, cells))
                 places.append(done + 1)
             if (done := last) >= end:
@@ -210,29 +212,36 @@ class _Parser:
         values = np.array(records, np.float64).reshape(-1, len(self.wanted))
         return values, np.array(places, np.intp), done
 
-    def _is_record(self, cells: list[str]) -> bool:
+    def _is_record(self, row: list[str]) -> bool:
         """Not a blank row, a comment, or the header again, as in files that were joined."""
-        if not cells or (len(cells) < self.width and cells[0].startswith("#")):
+        cells = trimmed(row)
+        if not cells or (cells[0].startswith("# ") and len(cells) < self.width / 2 + 1):
             return False
         names = self.table.names
         repeats = cells[-1].strip() == names[-1] and not names[-1].isdigit()
         return not (repeats and [cell.strip("\ufeff ") for cell in cells] == names)
 
     def _record(self, line: int, cells: list[str]) -> list[float]:
-        table, number = self.table, self.notation.number
+        table = self.table
         # In a short row there is no telling which cell was left out.
         if not len(trimmed(cells)) <= self.width <= len(cells):
             raise DataError(
-                f"{table.path}, row {line}: {len(cells)} cells, but the table has {self.width}."
+                f"{table.path}, row {line}: {len(cells)} cell{'s' * (len(cells) != 1)}, but the"
+                f" table has {self.width}."
             )
-        values = []
-        for column in self.numeric:
-            try:
-                values.append(number(cells[column]))
-            except ValueError as error:
-                cell = quoted(cells[column])
-                raise DataError(f"{table.place(line, column)}: {cell} {error}.") from None
+        values = self.notation.plain_numbers([cells[column] for column in self.numeric])
+        if values is None:
+            values = [self._number(line, cells, column) for column in self.numeric]
         return values + [self.codes[column][cells[column]] for column in self.text]
+
+    def _number(self, line: int, cells: list[str], column: int) -> float:
+        table, cell = self.table, cells[column]
+        try:
+            return self.notation.number(cell)
+        except ValueError as error:
+            advice = table.advice * ([cells] == table.sample[:1] and not is_number(cell))
+            place = table.place(line, column)
+            raise DataError(f"{place}: {quoted(cell)} {error}.{advice}") from None
 
     def _check_quotes(self, line: int, cells: list[str]) -> None:
         """An open quote makes one cell of the records that follow, and they would be lost."""
@@ -251,7 +260,7 @@ def _blocks(path: Path) -> Generator[list[str], None, None]:
             text, end = file.read(_BLOCK), file.readline(_MAX_LINE)
             if len(end) == _MAX_LINE:
                 raise DataError(f"{path} has a line longer than the limit of {_MAX_LINE:,}.")
-            if "\0" in text:
+            if "\0" in text or "\0" in end:
                 raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.")
             if not text:
                 return

@@ -20,10 +20,10 @@ from secfl.errors import DataError
 def read_values(source: Path | str, schema: Schema, decimal: str | None = None) -> NDArray[Any]:
     """One row of raw values for each record, as `Schema.to_inputs` takes them."""
     kind, size = kind_of(str(source)), math.prod(schema.shape)
-    if kind == "table" and (schema.columns or schema.categories):
+    if schema.columns or schema.categories:
+        if kind != "table":
+            raise DataError(f"The model finds its columns by name, so {source} must be CSV or TSV.")
         return read_unlabelled(Path(source), schema, decimal)
-    if schema.categories:
-        raise DataError(f"The model takes categorical columns, so {source} must be a table.")
     values = _read(source, size, decimal, schema.fill)
     check_numbers(values, source, schema.fill)
     rows = _as_rows(values, source, schema.shape)

@@ -119,41 +119,37 @@ class Words:
 def encode_labels(words: Words, data: Data) -> tuple[NDArray[np.int64], tuple[str, ...]]:
     """Each record's class, and the classes' names."""
     names = data.declared_labels
+    if not names and not 2 <= len(words.texts) <= MAX_CLASSES and not data.own_files:
+        raise DataError(
+            f"{words.place(0)}: a model takes 2 to {MAX_CLASSES:,} classes, but the different"
+            f" labels number {len(words.texts):,}."
+        )
     if not names and not data.discoverable:
         raise undeclared(data, words, {})
     setting = "data.labels" if data.labels else f"the {len(names)} classes of data.classes, from 0"
     known = names or words.discover("data.labels")
     codes = words.encode(known, setting, "Every record needs a label.").astype(np.int64)
-    if not names:
-        counts = np.bincount(codes)
-        if not 2 <= len(known) <= MAX_CLASSES:
-            raise DataError(
-                f"{words.place(0)}: there are {len(known):,} different labels, but a model takes 2"
-                f" to {MAX_CLASSES:,} classes."
-            )
-        if counts.min() == 1 and data.kind == "table":  # a slip, or a row of totals
-            lone = int(counts.argmin())
-            raise DataError(
-                f"{words.place(int(np.argmax(codes == lone)))}: no other record has the label"
-                f" {quoted(known[lone])}. If it is a class, list them all in data.labels."
-            )
+    counts = np.bincount(codes)
+    if not names and data.kind == "table" and counts.min() == 1:  # a slip, or a row of totals
+        lone = int(counts.argmin())
+        raise DataError(
+            f"{words.place(int(np.argmax(codes == lone)))}: no other record has the label"
+            f" {quoted(known[lone])}. If it is a class, list them all in data.labels."
+        )
     return codes, known
 
 
 def undeclared(data: Data, labels: Words, categories: dict[str, Words]) -> DataError:
     """The lines that the config lacks. They quote the records, so they are for their holder."""
-    lines, found = [], labels.distinct()
-    if not data.declared_labels:
-        if len(found) > MAX_CLASSES:
-            return DataError(f"{labels.place(0)}: there are over {MAX_CLASSES:,} different labels.")
-        lines.append(f"labels = {_toml(found)}")
+    lines = [] if data.declared_labels else [f"labels = {_toml(labels.distinct()[:MAX_CLASSES])}"]
     lines += [f"categories.{_toml(k)} = {_toml(v.distinct())}" for k, v in categories.items()]
-    reason = "With one file a client" if data.own_files else "Under privacy"
+    reason = "with one file a client" if data.own_files else "under privacy"
+    other = ", or put the column in data.ignore" if categories else ""
     first = next(iter(categories.values())) if data.declared_labels else labels
     return DataError(
         f"{first.place(0)}: {reason}, labels and categories come from the config and not from the"
         " records. Add this under [data]. It becomes public, so list every value that could occur,"
-        " whether or not it does:\n\n" + "\n".join(lines)
+        f" whether or not it does{other}:\n\n" + "\n".join(lines)
     )
 
 
