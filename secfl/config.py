@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import tomli_w
 from pydantic import TypeAdapter, ValidationError, create_model
@@ -25,6 +25,9 @@ from secfl.section import Section
 from secfl.settings import Config
 
 MAX_BYTES = 2**20
+
+_BY_COLUMN = ("data.categories", "data.ranges")
+"""Settings that are tables themselves, with a key for each column."""
 
 
 def _table(method: str) -> str:
@@ -62,14 +65,14 @@ def load_config(
     """The defaults, then the file, then the `settings`, then each KEY=VALUE."""
     tables, changes = _read(path) if path else {}, [_split(override) for override in overrides]
     _merge(settings or {}, tables)
-    method = dict(changes).get("method", tables.get("method", Config().method))
-    experiment, keys = _experiment(str(method)), setting_keys(str(method))
+    method = _unquoted(str(dict(changes).get("method", tables.get("method", Config().method))))
+    experiment, keys = _experiment(method), setting_keys(method)
     for key, text in changes:
         _apply(key, text, tables, keys)
     try:
         config = _completed(experiment.model_validate(tables))
     except ValidationError as error:
-        raise ConfigError(_explain(error.errors()[0], list(keys))) from None
+        raise ConfigError(_explain(error.errors(), list(keys))) from None
     if config.quorum > config.data.clients:
         raise ConfigError(
             f"quorum is {config.quorum}, but there are {config.data.clients} clients."
@@ -125,7 +128,9 @@ def agreement(config: Config, resumable: bool = False) -> str:
         )
     data = config.data  # the sources must at least be of one kind
     flat["data"] = [data.source if data.kind == "built-in" else data.kind, data.own_files]
-    return "".join(f"{k} = {json.dumps(v)}\n" for k, v in flat.items() if k not in free)
+    return "".join(
+        f"{k} = {json.dumps(v, sort_keys=True)}\n" for k, v in flat.items() if k not in free
+    )
 
 
 def check_unchanged(saved: str, config: Config) -> None:
@@ -194,37 +199,60 @@ def _split(override: str) -> tuple[str, str]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals:
         raise ConfigError(f"--set takes KEY=VALUE, as in data.clients=12, not {override!r}.")
-    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
-    return key, text[1:-1] if quoted else text
+    return key, text
+
+
+def _unquoted(text: str) -> str:
+    quoted = len(text) > 1 and text[0] == text[-1] in "\"'" and text[0] not in text[1:-1]
+    return text[1:-1] if quoted else text
 
 
 def _apply(key: str, text: str, tables: dict[str, Any], keys: dict[str, Any]) -> None:
-    if key not in keys:
+    path, kind = key.split(".", 2), keys.get(key)
+    if len(path) == 3 and (table_key := ".".join(path[:2])) in _BY_COLUMN:
+        path[2], kind = _unquoted(path[2]), get_args(keys[table_key])[1]
+    if kind is None:
         raise ConfigError(_unknown(key, list(keys)))
-    section, _, name = key.rpartition(".")
-    table = tables.setdefault(section, {}) if section else tables
-    if isinstance(table, dict):
-        table[name] = _value(text, TypeAdapter(keys[key]))
+    for name in path[:-1]:
+        if not isinstance(tables := tables.setdefault(name, {}), dict):
+            return  # refused with the rest
+    tables[path[-1]] = _value(text, TypeAdapter(kind))
 
 
-def _value(text: str, kind: TypeAdapter[Any]) -> Any:
+def _value(given: str, kind: TypeAdapter[Any]) -> Any:
     """The first reading that suits the setting: as TOML, as a list with commas, or as text."""
-    readings: list[Any] = []
-    with suppress(ValueError, RecursionError):
-        readings.append(tomllib.loads(f"value = {text}")["value"])
-    if "," in text or text.startswith("["):
+    readings, text = list[Any](), _unquoted(given)
+    is_list = text == given and ("," in text or text.startswith("["))
+    for toml in (text, f"[{text}]") if is_list else (text,):
+        with suppress(ValueError, RecursionError):
+            readings.append(tomllib.loads(f"value = {toml}")["value"])
+    if is_list:
         readings.append([item.strip(" \"'") for item in text.strip("[]").split(",")])
+    readings += [text, [text]]
     for reading in readings:
         with suppress(ValidationError):
             return kind.validate_python(reading, strict=True)
     with suppress(ValidationError):
         return kind.validate_strings(text)
+    if isinstance(readings[0], list | dict):
+        return readings[0]
     return text  # refused with the rest, in the same words as a value in the file
 
 
-def _explain(error: ErrorDetails, keys: list[str]) -> str:
-    key = ".".join(map(str, error["loc"]))
-    key = next((known for known in keys if key.startswith(f"{known}.")), key)  # not a union's arm
+def _explain(errors: list[ErrorDetails], keys: list[str]) -> str:
+    """The first fault. Of a setting with several forms, that in the form which fitted best."""
+
+    def setting(error: ErrorDetails) -> str:
+        place = ".".join(map(str, error["loc"]))
+        return next((known for known in keys if place.startswith(f"{known}.")), place)
+
+    key = setting(errors[0])
+    error = max(
+        (error for error in errors if setting(error) == key),
+        key=lambda error: (len(error["loc"]), not error["type"].endswith("_type")),
+    )
+    if key in _BY_COLUMN and len(error["loc"]) > 2:
+        key = f"{key}.{error['loc'][2]}"
     if error["type"] == "extra_forbidden":
         table = error["input"] if isinstance(error["input"], dict) else {}
         return _unknown(f"{key}.{next(iter(table))}" if table else key, keys)

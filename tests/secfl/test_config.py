@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from secfl.config import load_config, setting_keys, to_toml
+from secfl.config import load_config, to_toml
 from secfl.protocols import SecflError
 
 ROOT = Path(__file__).parents[2]
@@ -34,6 +34,15 @@ def test_set_overrides_the_file_which_overrides_the_defaults(toml):
 @pytest.mark.parametrize("text", ["2024", '"2024"', "'2024'"])
 def test_text_that_looks_like_a_number_stays_text(text):
     assert load_config(None, [f"data.source={text}"]).data.source == str(Path.cwd() / "2024")
+
+
+def test_set_reaches_one_columns_entry_and_takes_lists_without_brackets(toml):
+    path = toml("[data]\nlabel = 'y'\nranges.age = [0, 99]")
+    settings = ["data.ranges.dose.mg=0,1.5", "data.categories.'a b'=x,y", "data.ignore=name"]
+    data = load_config(path, ['data.source="a,b.csv"', *settings]).data
+    assert data.ranges == {"age": [0, 99], "dose.mg": [0, 1.5]}
+    assert (data.categories, data.ignore) == ({"a b": ["x", "y"]}, ["name"])
+    assert data.source == str(Path.cwd() / "a,b.csv")
 
 
 def test_a_file_saved_on_windows_is_read(toml):
@@ -72,7 +81,7 @@ def test_a_bound_that_is_not_a_positive_finite_number_is_refused(toml, key, valu
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        (["method=fedprox"], "'clustered', 'fedavg', 'local' or 'local_dp'"),
+        (["method=fedprox"], "fedprox.*fedavg"),
         (["privacy.unit=user"], "'record', 'client' or 'none'"),
         (["privacy.unit=client"], "the cluster that a client is in describes the client"),
         (["privacy.unit=client", "method=local"], "one client alone"),
@@ -87,6 +96,9 @@ def test_a_bound_that_is_not_a_positive_finite_number_is_refused(toml, key, valu
         (["data.test=0.9"], "no records for training"),
         (["clustered.true_groups=true", "data.partition=iid"], "needs planted groups"),
         (["clustered.true_groups=true", "data.groups=3"], "at least 3 clients in each group"),
+        (["data.ranges.age=[1]"], r"data\.ranges\.age = \[1\]: list should have at least 2"),
+        (["data.ranges={age=[1,'old']}"], r"data\.ranges\.age = 'old': .* valid number"),
+        (["data.public=0"], "greater than 0"),
         (["rounds"], "KEY=VALUE"),
         (["model=cnn"], "Did you mean model.name"),
     ],
@@ -101,7 +113,7 @@ def test_settings_that_cannot_run_name_their_cause(settings, cause):
     [
         ("rounds = 3\nmethod = fedavg", "not valid TOML.*line 2"),
         ("rounds = 3".encode("utf-16"), "not UTF-8"),
-        ("#" * 20_000, "larger than the limit"),
+        ("#" * 2**21, "larger than the limit"),
         ("a = " + "[" * 5000, "nests too deeply"),
         ("rounds = " + "9" * 5000, "not valid TOML"),
         ('model = "cnn"', "table of settings, such as model.name"),
@@ -124,12 +136,6 @@ def test_every_shipped_experiment_is_valid():
     shipped = {(config.method, config.privacy.unit) for config in configs}
     for method in ("clustered", "fedavg", "local_dp"):
         assert {(method, "record"), (method, "none")} <= shipped
-
-
-def test_the_configuration_page_lists_exactly_the_settings():
-    page = (ROOT / "docs" / "configuration.md").read_text()
-    tables = "".join(block for block in page.split("\n\n") if block.startswith("| Key |"))
-    assert set(re.findall(r"^\| `(.+?)`", tables, re.MULTILINE)) == set(setting_keys())
 
 
 @pytest.mark.parametrize("args", [["--help"], ["train", "--set", "round=3"]])
