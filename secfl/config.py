@@ -103,6 +103,8 @@ def method_plan(config: Config) -> Plan:
         for name, other in plan.budget.items()
         if other.part == scaling.part
     }
+    if final := rest.get("final"):  # an NPZ file may turn out to hold images that need no scaling
+        rest["final"] = replace(final, inherits=(*final.inherits, "scaling"))
     return replace(plan, budget={"scaling": scaling} | plan.budget | rest)
 
 

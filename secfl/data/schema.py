@@ -1,6 +1,5 @@
 """Records, and what is public about them."""
 
-import itertools
 import math
 import reprlib
 from dataclasses import dataclass, field, fields
@@ -50,6 +49,14 @@ class Schema:
     """One for each numeric column; one in all for records of more dimensions; or none."""
     spreads: tuple[float, ...] = ()
 
+    def __post_init__(self) -> None:
+        """It also comes from summary.json and from other parties."""
+        if not (self.centres or self.spreads):
+            return
+        usable = all(map(math.isfinite, self.centres)) and all(s > 0 for s in self.spreads)
+        if not usable or not len(self.centres) == len(self.spreads) == self.scales:
+            raise ValueError("each numeric column needs a finite centre and a positive spread")
+
     @property
     def classes(self) -> int:
         return len(self.labels)
@@ -96,8 +103,7 @@ class Schema:
             scores = (numbers - np.array(self.centres)) / np.array(self.spreads)
             numbers = np.arcsinh(scores.clip(-_FARTHEST, _FARTHEST).astype(np.float32))
         inputs[:, :numeric] = np.nan_to_num(numbers) if self.fill else numbers
-        sizes = (len(self.categories[name]) for name in sorted(self.categories))
-        starts = itertools.accumulate(sizes, initial=numeric)
-        for codes, start in zip(values[:, numeric:].T, starts, strict=False):
-            known = np.flatnonzero(~np.isnan(codes))
-            inputs[known, start + codes[known].astype(np.intp)] = 1
+        sizes = [len(self.categories[name]) for name in sorted(self.categories)]
+        places = values[:, numeric:] + np.cumsum([numeric, *sizes])[:-1]
+        known = ~np.isnan(places)
+        inputs[known.nonzero()[0], places[known].astype(np.intp)] = 1

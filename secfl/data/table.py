@@ -6,6 +6,7 @@ NumPy parses each block of lines that is plain enough. The others go through `cs
 import csv
 import gzip
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -32,6 +33,8 @@ DELIMITERS = "\t;|, "
 _MAX_LINE = 2**23
 _BLOCK = 2**20
 _SAMPLE = 20_000
+_EMPTY = "+nAn"
+"""Stands in for an empty cell, which NumPy would refuse."""
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 Row = tuple[int, list[str]]
@@ -117,13 +120,10 @@ class Table:
         def place(column: int, record: int) -> str:
             return self.place(lines[record], column)
 
+        codes = np.concatenate([part[:, len(numeric) :] for part in parts]).astype(np.intp)
         words = [
-            Words(
-                np.concatenate([part[:, at] for part in parts]).astype(np.intp),
-                list(parser.codes[column]),
-                partial(place, column),
-            )
-            for at, column in enumerate(text, len(numeric))
+            Words(cells, list(parser.codes[column]), partial(place, column))
+            for cells, column in zip(codes.T, text, strict=True)
         ]
         return np.concatenate([part[:, : len(numeric)] for part in parts]), words
 
@@ -148,6 +148,7 @@ class _Parser:
         self.codes = {c: defaultdict[str, int](itertools.count().__next__) for c in text}
         """For each text column, a number for each different cell."""
         self.width = len(table.names)
+        self._blank = re.compile(rf'[\s"{table.delimiter}]*')
         self.skipped = sorted(set(range(self.width)) - set(self.wanted))
 
     def blocks(self, limit: int) -> Iterator[tuple[NDArray[np.float64], NDArray[np.intp]]]:
@@ -168,19 +169,28 @@ class _Parser:
     def _at_once(self, lines: list[str]) -> NDArray[np.float64] | None:
         """None unless each line is one whole record that `_by_cell` would read the same way."""
         delimiter, mark, text = self.table.delimiter, self.notation.mark, "".join(lines)
-        if not self.numeric or mark == delimiter or mark in self.notation.doubtful:
+        if not self.numeric or len(self.text) > len(lines):  # there would be nothing to gain
+            return None
+        if mark == delimiter or mark in self.notation.doubtful:
             return None
         if '"' in text and (' "' in text or any(line.count('"') % 2 for line in lines)):
             return None
-        if any(map(str.isspace, lines)):
+        if _EMPTY in text or any(self._blank.fullmatch(line) for line in lines):
             return None
+        values = self._load(text, len(lines))
+        if values is None and '"' not in text and delimiter != " ":
+            return self._load(_with_gaps_marked(text, delimiter), len(lines))
+        return values
+
+    def _load(self, text: str, rows: int) -> NDArray[np.float64] | None:
+        delimiter, mark = self.table.delimiter, self.notation.mark
         fresh = {c: defaultdict[str, int](itertools.count().__next__) for c in self.text}
         converters: dict[int | str, Callable[[str], int]] = dict.fromkeys(self.skipped, len)
         converters |= {column: codes.__getitem__ for column, codes in fresh.items()}
         swap = _SWAP_MARKS if mark == "," else {}
         try:
             values = np.loadtxt(
-                text.translate(swap).removesuffix("\n").split("\n") if swap else lines,
+                (text.translate(swap) if swap else text).removesuffix("\n").split("\n"),
                 delimiter=None if delimiter == " " else delimiter,
                 converters=converters,
                 comments=None,
@@ -189,10 +199,11 @@ class _Parser:
             )
         except ValueError:
             return None
-        if values.shape != (len(lines), self.width):
+        if values.shape != (rows, self.width):
             return None
         for column, codes in fresh.items():
-            known = np.array([self.codes[column][cell.translate(swap)] for cell in codes])
+            cells = ("" if cell == _EMPTY else cell.translate(swap) for cell in codes)
+            known = np.array([self.codes[column][cell] for cell in cells])
             values[:, column] = known[values[:, column].astype(np.intp)]
         return values[:, self.wanted]
 
@@ -249,6 +260,14 @@ class _Parser:
             later = cell.split("\n")[1:]
             if any(text.count(self.table.delimiter) >= max(1, self.width - 1) for text in later):
                 raise DataError(f"{self.table.path}, row {line}: a quotation mark is left open.")
+
+
+def _with_gaps_marked(text: str, delimiter: str) -> str:
+    text = f"\n{text}"
+    # The first comes twice, since in a run of delimiters one pass finds every other gap.
+    for gap in (delimiter * 2, delimiter * 2, f"\n{delimiter}", f"{delimiter}\n"):
+        text = text.replace(gap, _EMPTY.join(gap))
+    return text[1:]
 
 
 def _blocks(path: Path) -> Generator[list[str], None, None]:

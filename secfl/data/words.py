@@ -16,7 +16,7 @@ from secfl.data.numbers import MISSING
 from secfl.data.settings import MAX_CLASSES, Data
 from secfl.errors import DataError
 
-FILL = 'To let cells be missing, set data.missing = "fill".'
+FILL = 'To let cells be missing, train with data.missing = "fill".'
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 80

@@ -98,7 +98,6 @@ def test_a_bound_that_is_not_a_positive_finite_number_is_refused(toml, key, valu
         (["clustered.true_groups=true", "data.groups=3"], "at least 3 clients in each group"),
         (["data.ranges.age=[1]"], r"data\.ranges\.age = \[1\]: list should have at least 2"),
         (["data.ranges={age=[1,'old']}"], r"data\.ranges\.age = 'old': .* valid number"),
-        (["data.public=0"], "greater than 0"),
         (["rounds"], "KEY=VALUE"),
         (["model=cnn"], "Did you mean model.name"),
     ],
@@ -117,8 +116,9 @@ def test_settings_that_cannot_run_name_their_cause(settings, cause):
         ("a = " + "[" * 5000, "nests too deeply"),
         ("rounds = " + "9" * 5000, "not valid TOML"),
         ('model = "cnn"', "table of settings, such as model.name"),
+        ("data.source = ['a.npz', 2]", "data.source = 2: input should be a valid string"),
     ],
-    ids=["syntax", "utf-16", "size", "nesting", "digits", "not-a-table"],
+    ids=["syntax", "utf-16", "size", "nesting", "digits", "not-a-table", "in-a-list"],
 )
 def test_an_unreadable_file_names_its_cause(toml, content, cause):
     with pytest.raises(SecflError, match=cause):

@@ -118,6 +118,7 @@ def test_parsing_a_block_at_once_agrees_with_parsing_it_by_cell(saved, monkeypat
     for _ in range(300):
         rows = [[rng.choice("1234"), rng.choice("cd"), rng.choice("xy")] for _ in range(6)]
         rng.choice(rows)[0], rng.choice(rows)[1] = rng.choice(numbers), rng.choice(words)
+        rows += [[rng.choice(["", " "]) for _ in range(3)]] * (rng.random() < 0.2)
         source = saved(text(["n", "w", "species"], rows, sep=rng.choice(",;\t ")))
         fast = outcome(source)
         with monkeypatch.context() as patch:
