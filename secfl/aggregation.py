@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from secfl.parties import Client, Message, RowQuorum, Server
+from secfl.means import Average, Sum
+from secfl.parties import Client, Message, Server
 from secfl.protocols import Generator, MeanPlan, QuorumError, RangeError, Shared
 from secfl.tasks import Arrays, Members
 
@@ -19,31 +18,6 @@ if TYPE_CHECKING:
     from secfl.calls import Call
 
 Rows = Shared | NDArray[np.float64]
-
-
-@dataclass(frozen=True)
-class Sum:
-    """A weighted mean for the servers to ask of some clients."""
-
-    name: str
-    """What is released: under privacy, the allowance that pays for it."""
-    task: partial[Any]
-    members: Members
-    plan: MeanPlan
-    weights: Mapping[int, int] | None = None
-    rows: RowQuorum | None = None
-
-
-@dataclass(frozen=True)
-class Average:
-    values: Arrays
-    clients: Members
-    """Those who were counted."""
-
-    @property
-    def sums(self) -> Arrays:
-        """Where the weights were equal."""
-        return {name: values * len(self.clients) for name, values in self.values.items()}
 
 
 class Aggregation(Protocol):

@@ -32,13 +32,16 @@ app.command()(keys)
 def main() -> None:
     # Before NumPy loads: ranks already fill the cores between them.
     os.environ.update(ONE_THREAD | os.environ)
-    from secfl.errors import printable
-    from secfl.parties.mpi_world import leave_unless_first
-    from secfl.protocols import SecflError
-
     try:
         app(prog_name="secfl")
-    except SecflError as error:
+    except Exception as error:
+        from secfl.errors import printable
+        from secfl.protocols import SecflError
+
+        if not isinstance(error, SecflError):
+            raise
         if is_rank():  # the ranks on one machine read the same files, and meet the same error
+            from secfl.parties.mpi_world import leave_unless_first
+
             leave_unless_first(local_rank())
         sys.exit(f"secfl: {printable(str(error))}")

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from secfl.aggregation import Sum
 from secfl.config import method_plan
 from secfl.federation import Federation
 from secfl.journal import Journal
+from secfl.means import Sum
 from secfl.outcome import Cluster, Outcome, Phase
 from secfl.privacy.guarantee import guarantee_of
 from secfl.privacy.sums import count_plan

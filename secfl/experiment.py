@@ -25,6 +25,7 @@ from secfl.methods import find_method
 from secfl.openings import Opened, Recorder
 from secfl.outcome import Watch
 from secfl.parties import Client, Server, run_federation
+from secfl.report import write_report
 from secfl.run_folder import RunFolder
 from secfl.scaling import allowance, standardise
 from secfl.settings import Config
@@ -87,6 +88,8 @@ def _serve(
         recorder.catch_up()
         conclude(federation, journal, outcome, folder, server.gone)
     server.send(federation.clients, {"stop": True})
+    if folder:
+        write_report(folder)
     return folder
 
 

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from secfl.aggregation import AGGREGATIONS, Average, Rows, Sum, add_up
+from secfl.aggregation import AGGREGATIONS, Rows, add_up
 from secfl.attendance import Attendance
 from secfl.calls import Call, Calls
 from secfl.enrolment import Census
 from secfl.journal import Journal
+from secfl.means import Average, Sum
 from secfl.openings import Audience, Kind, Opened, Recorder
 from secfl.parties import RowQuorum
 from secfl.privacy.interface import Contribution

@@ -1,4 +1,4 @@
-"""The examples, and the Python in the README and the embedding guide, run as written."""
+"""The examples, and the Python in the README and the docs, run as written."""
 
 import re
 import runpy
@@ -8,10 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from sklearn.datasets import load_diabetes
+
+from secfl.config import load_config, to_toml
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
+EXPERIMENTS = sorted(file for file in ROOT.glob("launch/*.toml") if "roster" not in file.name)
 
 
 def numbers(text):
@@ -49,17 +53,61 @@ def test_hospitals_average_over_tls():
 
 
 def python_blocks(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    return [pytest.param(block, id=f"{page}:{number}") for number, block in enumerate(blocks, 1)]
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("block", python_blocks("README.md") + python_blocks("docs/embedding.md"))
+def assert_promises(block, output):
+    promised = re.findall(r"print\(.*\)  # (.*)", block)
+    assert promised
+    for text in promised:
+        assert text.removesuffix(" ...") in output
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        pytest.param(block, id=f"{page}:{number}")
+        for page in ("README.md", "docs/embedding.md")
+        for number, block in enumerate(python_blocks(page), 1)
+    ],
+)
 def test_a_program_in_the_docs_prints_what_its_comments_say(block, mpirun, tmp_path):
     (tmp_path / "program.py").write_text(block)
     ranks = re.match(r"# mpirun -n (\d+)", block)
     job = mpirun(ranks[1] if ranks else 1, tmp_path / "program.py")
     assert job.returncode == 0, job.stderr
-    promised = re.findall(r"print\(.*\)  # (.*)", block)
-    assert promised
-    for text in promised:
-        assert text.removesuffix(" ...") in job.stdout
+    assert_promises(block, job.stdout)
+
+
+def test_the_guides_train_from_python_load_the_model_and_train_an_own_one(tmp_path):
+    [call], [load, own] = python_blocks("docs/training.md"), python_blocks("docs/models.md")
+    (tmp_path / "my_models.py").write_text(own)
+    (tmp_path / "script.py").write_text(call + load)
+    output = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
+    assert_promises(call, output)
+    [command] = re.findall(r"```sh\n(.*)\n```", (ROOT / "docs/models.md").read_text())
+    subprocess.run([sys.executable, "-m", *command.split(), "--ranks=4"], cwd=tmp_path, check=True)
+    assert "out.weight" in load_file(tmp_path / "own/models/cluster-0.safetensors")
+
+
+def test_the_configuration_page_is_the_one_that_the_schema_gives():
+    generator = runpy.run_path(ROOT / "docs/configuration.py")
+    assert generator["page"]() == generator["PAGE"].read_text(), "Run docs/configuration.py"
+
+
+@pytest.mark.parametrize("file", EXPERIMENTS, ids=lambda file: file.name)
+def test_each_experiment_file_is_a_config_that_is_saved_as_it_was_read(file, tmp_path):
+    config = load_config(file)
+    (tmp_path / "saved.toml").write_text(to_toml(config))
+    assert load_config(tmp_path / "saved.toml") == config
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (path or page.name)
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w\- ]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, f"{page.name}: {path}#{anchor}"

@@ -36,11 +36,12 @@ def train(
     """
     from secfl.config import load_config
     from secfl.errors import ConfigError, printable
-    from secfl.run_folder import RunFolder
 
     if resume and out:
         raise ConfigError("--resume names the run's folder. Leave out --out.")
     if resume and not file:  # under mpirun, other machines may have no such folder: give the file
+        from secfl.run_folder import RunFolder
+
         file = (RunFolder(resume) if is_rank() else RunFolder.reopen(resume)).config
     config = load_config(file, overrides or ())
     if is_rank() and dry_run:

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from secfl.data.partition import load_public
 from secfl.errors import ConfigError
 from secfl.learning.rules import SGD, Rule, WeightedSam
 from secfl.outcome import Cluster, Outcome
@@ -169,6 +168,8 @@ def _check_widths(federation: Federation) -> None:
 
 def pseudo_data(config: Config, settings: Settings, schema: Schema) -> Arrays:
     """Step 1: each sample is a weighted mix of a few public records, plus noise."""
+    from secfl.data.partition import load_public  # here, so that reading a config stays quick
+
     public = load_public(config.data, config.seed, schema)
     rng = np.random.default_rng(derive_seed(config.seed, "pseudo"))
     count = min(settings.samples, config.rounds * settings.samples_a_round)

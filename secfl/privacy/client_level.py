@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
-from secfl.aggregation import Average, Sum
 from secfl.errors import BudgetError
 from secfl.learning.rules import SGD, Rule
+from secfl.means import Average, Sum
 from secfl.privacy.interface import Contribution, Course, Progress
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import Bounded, clip_norm, entrust, sum_plan

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from secfl.aggregation import Average, Sum
 from secfl.learning.rules import SGD, Rule
+from secfl.means import Average, Sum
 from secfl.privacy.ledger import Budget, Ledger
 from secfl.privacy.mechanisms import Bounded, Derived
 from secfl.protocols import MeanPlan

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from secfl.aggregation import Average, Sum
 from secfl.learning.rules import SGD, Rule
+from secfl.means import Average, Sum
 from secfl.privacy.interface import Contribution, Counts, Course, Progress, Released
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import (

@@ -7,8 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-from secfl.aggregation import AGGREGATIONS, Sum
+from secfl.aggregation import AGGREGATIONS
 from secfl.calls import Call
+from secfl.means import Sum
 from secfl.parties import run_federation
 from secfl.protocols import MeanPlan
 

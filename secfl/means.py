@@ -1,0 +1,39 @@
+"""A mean as the servers ask for it, and as they get it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from secfl.protocols import MeanPlan
+from secfl.tasks import Arrays, Members
+
+if TYPE_CHECKING:
+    from secfl.parties import RowQuorum
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A weighted mean for the servers to ask of some clients."""
+
+    name: str
+    """What is released: under privacy, the allowance that pays for it."""
+    task: partial[Any]
+    members: Members
+    plan: MeanPlan
+    weights: Mapping[int, int] | None = None
+    rows: RowQuorum | None = None
+
+
+@dataclass(frozen=True)
+class Average:
+    values: Arrays
+    clients: Members
+    """Those who were counted."""
+
+    @property
+    def sums(self) -> Arrays:
+        """Where the weights were equal."""
+        return {name: values * len(self.clients) for name, values in self.values.items()}
