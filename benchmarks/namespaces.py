@@ -35,11 +35,12 @@ PREFIX = f"secfl{os.getpid()}-"
 HOSTS = {"198.18.0.1": ["server0"], "198.18.0.2": ["server1"]}
 HOSTS["198.18.0.3"] = ["dealer", *(f"client{number}" for number in range(CLIENTS))]
 FIRST = next(iter(HOSTS))
-#: Stands in for ssh: enter HOST COMMAND...
+#: Stands in for ssh: enter HOST COMMAND... UCX is kept from finding a way round the network.
 ENTER = """#!/bin/sh
 while [ "${{1#-}}" != "$1" ]; do shift; done
 host=$1; shift
-exec ip netns exec {prefix}$host unshare --uts --mount sh -c \\
+export UCX_TLS=tcp,self
+exec ip netns exec {prefix}$host unshare --uts --ipc --mount sh -c \\
     "hostname $host && mount --bind {root}/$host {root}/here && cd {root}/here && $*"
 """
 
@@ -132,6 +133,7 @@ def main():
             seconds, moved = time.monotonic() - start, bytes_on_the_network() - before
             summary, weights = results(root / FIRST / run.__name__)
             reference, expected = results(root / FIRST / "alone")
+            assert run is alone or moved > 1e6, "this run did not cross the network"
             assert summary["clusters"] == reference["clusters"]
             figures = [summary["clusters"], f"{summary['accuracy']:.2%}"]
             figures += [f"{np.abs(weights - expected).max():.2g}", f"{moved / 1e6:.0f}"]

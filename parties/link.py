@@ -32,7 +32,8 @@ class Link:
     #: Servers send to each other at the same time, so they must never wait in `send`.
     may_wait: bool
     on_message: Callable[[], None]
-    on_heartbeat: Callable[[], None]
+    #: None if the peer is no server. It has no heartbeats, and must not seem busy by sending some.
+    on_heartbeat: Callable[[], None] | None
 
     has_finished: bool = field(default=False, init=False)
     failure: SecflError | None = field(default=None, init=False)
@@ -163,11 +164,11 @@ class Link:
         return None
 
     def _signal(self, signal: bytes) -> None:
-        if signal == _HEARTBEAT:
+        if signal == _HEARTBEAT and self.on_heartbeat:
             self.on_heartbeat()
         elif signal == _GOODBYE:
             self.has_finished = True
-        elif signal == _FAILURE or (signal == _SHARED and self._cipher and self.may_wait):
+        elif not self._kind and (signal == _FAILURE or (signal == _SHARED and self.may_wait)):
             self._kind = signal
         else:
             raise ProtocolError(f"{self.peer} sent a frame that is not a message")

@@ -6,6 +6,7 @@ deadlock the heartbeats stop, and the deadlines end the job.
 
 import math
 import time
+from functools import partial
 
 from secfl.parties.agreement import LONGEST_TERMS, compare_terms
 from secfl.parties.link import Link
@@ -32,8 +33,7 @@ class Watch:
                 terms,
                 may_wait=rank not in SERVERS,
                 on_message=self.note_progress,
-                # Heartbeats are passed on to higher ranks only, or they would echo for ever.
-                on_heartbeat=self.note_progress if peer < rank else lambda: None,
+                on_heartbeat=partial(self._hear_heartbeat, peer) if peer in SERVERS else None,
             )
             for peer, wire in network.wires.items()
         }
@@ -75,3 +75,8 @@ class Watch:
         self.say_goodbye(peers)
         for peer in peers:
             self.links[peer].await_goodbye()
+
+    def _hear_heartbeat(self, server: int) -> None:
+        """Heartbeats are passed on to higher ranks only, or they would echo for ever."""
+        if server < self.rank:
+            self.note_progress()

@@ -58,7 +58,10 @@ class MpiNetwork:
         #: The wires that may have a large frame on its way.
         self.loaded: set[MpiWire] = set()
         self._longest_sleep = _CROWDED_SLEEP if roster.ranks >= _CROWD else _LONGEST_SLEEP
-        self.pace = _pace(self.mpi.get_vendor()[0])
+        is_open_mpi = self.mpi.get_vendor()[0] == "Open MPI"
+        self.pace = _pace(is_open_mpi)
+        # MPICH takes in one waiting message a poll, and other peers' may be ahead of ours.
+        self._polls_a_peer = 0 if is_open_mpi else _POLLS_A_PEER
         self.comm, joined = comm.Idup()
         if not self.wait(joined.Test, timeout):
             raise PeerError(f"not every rank joined within {timeout:g} s")
@@ -78,8 +81,7 @@ class MpiNetwork:
                 os.sched_yield()
             else:
                 time.sleep(min(max(waited / 8, _SHORTEST_SLEEP), self._longest_sleep))
-                # MPICH takes in one waiting message a poll, and other peers' may be ahead of ours.
-                for _ in range(_POLLS_A_PEER * len(self.wires)):
+                for _ in range(self._polls_a_peer * len(self.wires)):
                     self.comm.Iprobe(self.rank, _UNUSED)
         return True
 
@@ -172,13 +174,13 @@ class MpiWire:
                 self._unsent -= self._outgoing.popleft().size
 
 
-def _pace(vendor: str) -> int | None:
+def _pace(is_open_mpi: bool) -> int | None:
     """How many bytes a server may have under way to one client, if there is a limit.
 
     Without single-copy transfer, a sender has one pool of buffers for all its peers: 1 MB in MPICH,
     and 16 MB in Open MPI. A client that stalled in mid-download must not hold them all.
     """
-    if vendor == "Open MPI":  # which decides on single-copy transfer without telling
+    if is_open_mpi:  # which decides on single-copy transfer without telling
         return 1 << 20
     return 1 << 17 if os.environ.get("MPIR_CVAR_CH4_CMA_ENABLE") == "0" else None
 

@@ -1,6 +1,7 @@
 """The jobs that the tests start under mpiexec. Usage: programs.py NAME [ARGUMENT...]"""
 
 import json
+import logging
 import math
 import os
 import signal
@@ -8,6 +9,7 @@ import sys
 import time
 import tracemalloc
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -239,6 +241,32 @@ def stalls(size="500000", deadline="1"):
     inbox._GRACE = 1.5 * deadline
     show(f"pid {os.getpid()}")
     show(run_federation(server, client, clients=6, timeout=60))
+
+
+def hard_means():
+    """Wide values; heavy and unequal weights; clients that reach one server only, or are stale."""
+    logging.disable()
+    plans = [MeanPlan(1000, 6), MeanPlan(2, 6, 60_000), MeanPlan(9, 6, 1e7), MeanPlan(9, 6)]
+    values = [[0.5, 9, 1000], [2] * 6, [9, 1, 1], range(6)]
+    weights = [[1] * 3, [60_000] * 6, [1, 1e7, 1e7], [1] * 6]
+
+    def server(server):
+        means = [
+            server.mean(plan, range(len(values[round])), round=round, deadline=30)
+            for round, plan in enumerate(plans)
+        ]
+        return [[mean.value.min(), mean.value.max(), mean.left_out] for mean in means]
+
+    def client(client):
+        for round, plan in enumerate(plans):
+            for n in (n for n in client.numbers if n < len(values[round])):
+                one, update = client[n], np.full(50_000, values[round][n])
+                if round == 3 and n < 2:
+                    one._servers = [*one._servers]
+                    one._servers[n] = SimpleNamespace(send=id)
+                one.share(update, plan, weights[round][n], round=round - ((round, n) == (3, 2)))
+
+    show(run_federation(server, client, clients=6))
 
 
 def processor_share_while_waiting():

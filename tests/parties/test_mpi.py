@@ -128,6 +128,12 @@ def test_stalled_clients_hold_up_neither_the_round_nor_the_end_of_the_job(job):
         time.sleep(0.05)
 
 
+def test_hard_means_are_exact_and_leave_out_whoever_reached_one_server_or_was_stale(job):
+    means = [(336.5, []), (2, []), (1 + 8 / (2e7 + 1), []), (4, [0, 1, 2])]
+    expected = [[*[pytest.approx(mean, abs=1e-6)] * 2, left_out] for mean, left_out in means]
+    assert job(5, "hard_means") == [expected] * 2
+
+
 def is_running(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
     return state.strip()[:1] not in ("", "Z")

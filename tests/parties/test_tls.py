@@ -181,6 +181,8 @@ def break_upload(client, how, size=1000):
     link.send(envelope.encode())
     if how == "oversized payload":
         return connection.sendall((1 << 30).to_bytes(8))
+    if how == "feigns progress":
+        return link.beat()
     connection.sendall(len(upload.masked).to_bytes(8) + upload.masked[: len(upload.masked) // 2])
     if how == "altered":  # a record that TLS did not seal
         os.write(connection.fileno(), b"\x17\x03\x03\x00\x40" + bytes(64))
@@ -196,6 +198,7 @@ def break_upload(client, how, size=1000):
         ("oversized payload", "sent a frame of 1,073,741,824 bytes"),
         ("announces too much", "announced 1,099,511,627,776 bytes"),
         ("poses as another", "posed as client 1"),
+        ("feigns progress", "sent a frame that is not a message"),
         ("altered", "bad record mac"),
         ("truncated", "hung up in mid-frame"),
     ],
