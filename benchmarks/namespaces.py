@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -128,16 +127,16 @@ def main():
             (root / host / "experiment.toml").write_text(SETTINGS)
         rows = []
         for run in (alone, by_mpi, by_tls):
-            start, before = time.monotonic(), bytes_on_the_network()
+            before = bytes_on_the_network()
             run(root)
-            seconds, moved = time.monotonic() - start, bytes_on_the_network() - before
+            moved = bytes_on_the_network() - before
             summary, weights = results(root / FIRST / run.__name__)
             reference, expected = results(root / FIRST / "alone")
             assert run is alone or moved > 1e6, "this run did not cross the network"
             assert summary["clusters"] == reference["clusters"]
             figures = [summary["clusters"], f"{summary['accuracy']:.2%}"]
             figures += [f"{np.abs(weights - expected).max():.2g}", f"{moved / 1e6:.0f}"]
-            rows.append([run.__name__, *figures, f"{summary['seconds']:.1f}", f"{seconds:.0f}"])
+            rows.append([run.__name__, *figures])
         header = [
             "Run",
             "Clusters",
@@ -145,7 +144,7 @@ def main():
             "Largest difference in a weight",
             "MB on the network",
         ]
-        jobs.print_table([*header, "Seconds of training", "In all"], rows)
+        jobs.print_table(header, rows)
 
 
 if __name__ == "__main__":
