@@ -110,9 +110,7 @@ def commands(scratch: Path) -> None:
         "train, with a config error": lambda: secfl("train", "--set=round=3", fails=True),
         "train --dry-run": lambda: secfl("train", "--dry-run"),
         "predict, 100 rows": lambda: secfl("predict", run, "--client=0", scratch / "100.csv"),
-        "predict, 100,000 rows": lambda: secfl(
-            "predict", run, "--client=0", scratch / "100000.csv"
-        ),
+        "predict, 1e5 rows": lambda: secfl("predict", run, "--client=0", scratch / "100000.csv"),
         "report": lambda: secfl("report", run),
         "audit DIR": lambda: secfl("audit", run, "--out", tempfile.mkdtemp(dir=scratch)),
     }

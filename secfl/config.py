@@ -90,7 +90,9 @@ def load_config(
 def _completed(config: Config) -> Config:
     """With the defaults that depend on other settings."""
     data = config.data.completed(config.privacy.unit != "none", config.method == "distill")
-    return config.model_copy(update={"data": data})
+    return config.model_copy(
+        update={"data": data, _table(config.method): method_settings(config).tuned(config)}
+    )
 
 
 def method_plan(config: Config) -> Plan:

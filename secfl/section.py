@@ -1,6 +1,6 @@
 """What every table of the config has in common, and the limits that several share."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -24,6 +24,10 @@ class Section(BaseModel):
 
     def check(self, config: "Config") -> None:
         """Raise ConfigError if a method's settings do not suit the rest of the experiment."""
+
+    def tuned(self, config: "Config") -> Self:
+        """A method's settings, with the defaults that depend on the rest of the experiment."""
+        return self
 
     def changed(self) -> list[str]:
         """The keys that do not have their default value."""

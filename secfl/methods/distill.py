@@ -7,7 +7,7 @@ our own.
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,11 +40,18 @@ _MEANS = 0.05
 _CONCENTRATION = 0.2
 """Of a mix's Dirichlet weights*. One record mostly leads: even blends look like no class."""
 
+_NOISY = {"sharpness": 1 / 3, "keep_biases": False, "learning_rate": 0.03, "epochs": 1}
+"""At γ = 1/3 the step is the mean of its two gradients, which has the least noise. At 0.7 it has
+3.8 times as much."""
+
 _LARGEST_LOGIT = 1024.0
 _MOST_BYTES = 2**30
 
 
 class Settings(Section):
+    """Under `record` the defaults are `sharpness` 1/3, `keep_biases` false, `learning_rate` 0.03
+    and `epochs` 1."""
+
     samples: int = Field(
         default=2000,
         ge=0,
@@ -112,6 +119,12 @@ class Settings(Section):
     @property
     def uses_prototypes(self) -> bool:
         return bool(self.prototype_weight or (self.samples and self.sample_weights))
+
+    def tuned(self, config: Config) -> Self:
+        defaults = _NOISY if config.privacy.unit == "record" else {}
+        return self.model_copy(
+            update={k: defaults[k] for k in defaults.keys() - self.model_fields_set}
+        )
 
     def check(self, config: Config) -> None:
         refuse_client_unit(config, "each model comes from one client alone")
