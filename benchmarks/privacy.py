@@ -11,7 +11,6 @@ import argparse
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 
 import torch
@@ -53,7 +52,7 @@ def epsilon_of(noise: float) -> float:
     return float(accountant.get_epsilon(config.privacy.delta, alphas=list(range(2, 64))))
 
 
-def steps(source: Path, name: str, batch: int) -> tuple[Callable[[], None], Callable[[], None]]:
+def steps(source: str, name: str, batch: int) -> tuple[Callable[[], None], Callable[[], None]]:
     """One DP-SGD step on the same model and records: ours, and that of Opacus's defaults."""
     settings = [f"data.source={source}", f"data.records={batch}", f"model.name={name}"]
     config = load_config(None, [*settings, "method=local", "dp_sgd.steps=1"])
@@ -82,7 +81,7 @@ def time_steps() -> None:
     warnings.simplefilter("ignore", UserWarning)  # Opacus's, of its default generator and hooks
     torch.set_num_threads(1)
     keep_freed_memory()  # as on a rank; it helps both
-    source = Path(load_config(TRAMER_BONEH).data.source)
+    source = load_config(TRAMER_BONEH).data.source
     print("| Model | Batch | secfl, ms | Opacus, ms |\n|---|---|---|---|")
     for name in ("mlp", "cnn", "tanh_cnn"):
         for batch in (32, 256):

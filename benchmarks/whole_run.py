@@ -88,7 +88,7 @@ def inputs(scratch: Path) -> None:
     np.savetxt(wide, np.c_[values, values[:, 0] > 0], "%.5g", ",", header=header, comments="")
     common = (*FASHION, "rounds=20", SHARED)
     runs = {
-        "A CSV of 2,000 × 2,000": (*common, f"data.source={wide}", "data.label=y", "data.classes=2"),
+        "CSV, 2,000 × 2,000": (*common, f"data.source={wide}", "data.label=y", "data.classes=2"),
         "7,000 images": (*common, "data.records=7000"),
         "70,000 images": common,
         "7,000 images, the CNN": (*common, "data.records=7000", "model.name=cnn"),
