@@ -11,15 +11,12 @@ from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Course, Plan
 from secfl.privacy.ledger import Allowance
 from secfl.section import Section
-from secfl.steps import local_update, one_training, refuse_client_unit, train
+from secfl.steps import local_update, one_training, train
 from secfl.tasks import task
 
 
 class Settings(Section):
     rounds: int = Field(default=5, gt=0, description="Rounds of tuning.")
-
-    def check(self, config):
-        refuse_client_unit(config, "each model is tuned on one client alone")
 
 
 def plan(config, settings):

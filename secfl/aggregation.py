@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Rows = Shared | NDArray[np.float64]
 
+_MOST_LAYOUTS = 4
+
 
 class Aggregation(Protocol):
     """The `send_` methods run on clients, and the others on the servers."""
@@ -110,26 +112,26 @@ def send_model(client: Client, values: Arrays, bound: float, round: int) -> None
 def add_up(
     uploads: Iterable[tuple[int, Message]], weights: Mapping[int, int] | None, needed: int
 ) -> tuple[Arrays, int, Members]:
-    """The weighted sums of the first `needed` usable uploads, their weight, and whose they are."""
-    sums: Arrays = {}
-    total, counted = 0, []
+    """The weighted sums of the first `needed` uploads, their weight, and whose they are.
+
+    As in a secure mean, if their names, shapes or types differ, those of the most clients count.
+    """
+    groups: dict[object, tuple[Arrays, dict[int, int]]] = {}
     for client, (_, arrays) in uploads:
-        shapes = (
-            {name: x.shape for name, x in group.items()} for group in (arrays, sums or arrays)
-        )
-        if not arrays or next(shapes) != next(shapes):
+        layout = tuple((name, values.shape, values.dtype) for name, values in arrays.items())
+        if not arrays or (layout not in groups and len(groups) == _MOST_LAYOUTS):
             continue
-        weight = weights[client] if weights else 1
+        sums, counted = groups.setdefault(layout, ({}, {}))
+        weight = counted[client] = weights[client] if weights else 1
         for name, values in arrays.items():
             if name in sums:
                 sums[name] += values if weight == 1 else weight * values
             else:
                 sums[name] = weight * values
-        total += weight
-        counted.append(client)
         if len(counted) == needed:
             break
-    return sums, total, tuple(sorted(counted))
+    sums, counted = max(groups.values(), key=lambda group: len(group[1]), default=({}, {}))
+    return sums, sum(counted.values()), tuple(sorted(counted))
 
 
 AGGREGATIONS: dict[str, Aggregation] = {"secure": Secure(), "plain": Plain()}

@@ -131,7 +131,8 @@ def agreement(config: Config, resumable: bool = False) -> str:
             {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
         )
     data = config.data  # the sources must at least be of one kind
-    flat["data"] = [data.source if data.kind == "built-in" else data.kind, data.own_files]
+    source = data.source if data.kind == "built-in" else data.kind
+    flat["data"] = [source, data.own_files, None if isinstance(data.public, str) else data.public]
     return "".join(
         f"{k} = {json.dumps(v, sort_keys=True)}\n" for k, v in flat.items() if k not in free
     )
@@ -163,6 +164,11 @@ def _check_privacy(config: Config) -> None:
         raise ConfigError(
             f"{config.method}.noise has no effect where privacy.epsilon sets the noise. Remove it,"
             f" {way_out}."
+        )
+    if unit == "client" and not method_plan(config).protects_clients:
+        raise ConfigError(
+            f'{config.method} cannot run with privacy.unit = "client": what it gives a client'
+            ' describes that client. Use "record", or the method fedavg or local_dp.'
         )
     if unit == "record" and (changed := config.training.changed()):
         raise ConfigError(

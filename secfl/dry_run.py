@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from secfl.config import method_plan
-from secfl.enrolment import Census, introduce, take_census
+from secfl.enrolment import Census, entry_of, take_census
 from secfl.learning.architectures import build_learners
 from secfl.parties.roster import FIRST_HOST
 from secfl.privacy.guarantee import guarantee_of, in_words
@@ -13,7 +13,6 @@ from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import MARGIN
 from secfl.privacy.units import UNITS
 from secfl.settings import Config
-from secfl.tasks import text_of
 
 Line = tuple[str, str]
 
@@ -38,7 +37,7 @@ def _census(config: Config) -> Census:
     learners = build_learners(
         config.model_copy(update={"device": "cpu"}), range(config.data.clients)
     )
-    return take_census({c: text_of(introduce(learner)) for c, learner in learners.items()}, config)
+    return take_census({c: entry_of(learner) for c, learner in learners.items()}, config)
 
 
 def _round(config: Config, plan: Plan, census: Census, multiplier: float) -> Iterator[Line]:

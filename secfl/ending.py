@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,12 +16,15 @@ from secfl.journal import Journal
 from secfl.means import Sum
 from secfl.outcome import Cluster, Outcome, Phase
 from secfl.privacy.guarantee import guarantee_of
+from secfl.privacy.ledger import Line
 from secfl.privacy.sums import count_plan
 from secfl.run_folder import RunFolder, Summary, Traffic
 from secfl.tasks import Arrays, Members, Start, as_text, task, text_of
 
 if TYPE_CHECKING:
     from secfl.learning.learner import Learner
+
+_Tested = tuple[float, int, dict[int, float] | None]
 
 _GRID = 1000
 """Test accuracies are summed in thousandths: exact fractions could be told apart in a sum."""
@@ -31,15 +35,15 @@ def conclude(
     journal: Journal,
     outcome: Outcome,
     folder: RunFolder | None,
-    gone: dict[int, str],
+    gone: Callable[[], dict[int, str]],
 ) -> None:
     config, everyone, seconds = federation.config, federation.clients, journal.seconds
     federation.wait_for(everyone)
-    accuracy, tested, each = _test(federation, outcome.clusters)
-    journal.account("test")
+    test = partial(_test, federation, outcome.clusters)
+    accuracy, tested, each = federation.once(("test", everyone), _Tested, test, releases=0)
     clusters = _save_models(federation, outcome.clusters, folder)
     guarantee = guarantee_of(config, method_plan(config))
-    ledgers = federation.ask(partial(releases_made), everyone) if guarantee else {}
+    ledgers = federation.ask(partial(releases_made), everyone, list[Line]) if guarantee else {}
     journal.account("save")
     tally = journal.tally
     total = sum(tally.phases.values(), Phase())
@@ -56,7 +60,7 @@ def conclude(
         unplaced=outcome.unplaced,
         left_out=dict(sorted(tally.left_out.items())),
         late=dict(sorted(tally.late.items())),
-        gone=gone,
+        gone=gone(),
         skipped=tally.skipped,
         resumed=tally.resumed,
         converged=outcome.converged,
@@ -77,16 +81,12 @@ def conclude(
     for cluster in outcome.clusters:
         theirs = summary.model_copy(update=hidden | {"clusters": [], "unplaced": ()})
         call = partial(keep_result, model=cluster.model, summary=as_text(theirs.model_dump_json()))
-        federation.ask(call, cluster.members)
+        federation.hand_out(call, cluster.members, patiently=False)
     if folder:
-        folder.finish(
-            summary, {client: json.loads(text_of(text)) for client, text in ledgers.items()}
-        )
+        folder.finish(summary, ledgers)
 
 
-def _test(
-    federation: Federation, clusters: list[Cluster]
-) -> tuple[float, int, dict[int, float] | None]:
+def _test(federation: Federation, clusters: list[Cluster]) -> _Tested:
     """The mean over clients of the accuracy on their test records, how many, and perhaps each."""
     calls = {c.members: partial(accuracy_on_test, model=c.model) for c in clusters}
     sums = [Sum("test", call, members, count_plan(members)) for members, call in calls.items()]
@@ -97,7 +97,9 @@ def _test(
         total, tested = total + round(average.sums["counts"].item()), tested + len(average.clients)
     if not federation.config.shows_client_accuracy:
         return total / (_GRID * tested), tested, None
-    each = {c: n / _GRID for m, call in calls.items() for c, n in federation.ask(call, m).items()}
+    each = {
+        c: n / _GRID for m, call in calls.items() for c, n in federation.ask(call, m, int).items()
+    }
     return total / (_GRID * tested), tested, dict(sorted(each.items()))
 
 
@@ -149,4 +151,4 @@ def keep_result(learner: Learner, *, model: Start | None, summary: Arrays) -> No
         ours.save_model((number,), learner.network.export(own))
         accuracy = {number: accuracy_on_test(learner, model=model) / _GRID}
         changes = {"clusters": [(number,)], "client_accuracy": accuracy}
-        ours.finish(Summary.model_validate_json(text_of(summary)).model_copy(update=changes), {})
+        ours.save_summary(Summary.model_validate_json(text_of(summary)).model_copy(update=changes))

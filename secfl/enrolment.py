@@ -5,26 +5,29 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter
 
+from secfl.calls import Calls, answers_of
 from secfl.data.schema import Schema
 from secfl.errors import DataError, RunError
+from secfl.section import MAX_RECORDS
 from secfl.settings import Config
-from secfl.tasks import Arrays, as_text, task, text_of
+from secfl.tasks import Arrays, as_text, task
 
 if TYPE_CHECKING:
-    from secfl.calls import Calls
     from secfl.learning.learner import Learner
+
+Count = Annotated[int, Field(gt=0, le=MAX_RECORDS)]
 
 
 @dataclass(frozen=True)
 class Entry:
     """What one client makes public."""
 
-    training: int
-    validation: int
+    training: Count
+    validation: Count
     width: int
     """Of its embeddings."""
     parameters: int
@@ -53,27 +56,28 @@ _ENTRY = TypeAdapter(Entry)
 
 @task
 def introduce(learner: Learner) -> Arrays:
+    return as_text(_ENTRY.dump_json(entry_of(learner)))
+
+
+def entry_of(learner: Learner) -> Entry:
     network, holding, schema = learner.network, learner.holding, learner.schema
     embeddings, _ = network.outputs(learner.inputs.new_zeros(1, *schema.shape))
-    counts = len(holding.train), len(holding.validation)
-    entry = Entry(*counts, embeddings.shape[1], network.size, schema)
-    return as_text(_ENTRY.dump_json(entry))
+    return Entry(
+        len(holding.train), len(holding.validation), embeddings.shape[1], network.size, schema
+    )
 
 
 def enrol(calls: Calls, config: Config) -> Census:
     """The first client's rank reads the data before the others, so a bad file is reported once."""
-    answers: dict[int, bytes] = {}
+    entries: dict[int, Entry] = {}
     for members in (0,), tuple(range(1, config.data.clients)):
         call = calls.send(members, partial(introduce), reply="answer").patient()
-        answers |= {c: text_of(reply.arrays) for c, reply in calls.collect(call).items()}
-    return take_census(answers, config)
+        entries |= answers_of(calls.collect(call), Entry)
+    calls.unenrolled = set(range(config.data.clients)) - entries.keys()
+    return take_census(entries, config)
 
 
-def take_census(answers: Mapping[int, bytes], config: Config) -> Census:
-    try:
-        entries = {client: _ENTRY.validate_json(answer) for client, answer in answers.items()}
-    except ValidationError:
-        raise RunError("A client did not describe its records as it should.") from None
+def take_census(entries: Mapping[int, Entry], config: Config) -> Census:
     if len(entries) < config.quorum:
         raise RunError(f"{len(entries)} clients joined, and the quorum is {config.quorum}.")
     first = min(entries)

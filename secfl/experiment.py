@@ -18,7 +18,6 @@ from secfl.config import agreement, check_unchanged, load_config, method_setting
 from secfl.data.schema import Schema
 from secfl.ending import conclude
 from secfl.enrolment import enrol
-from secfl.errors import RunError
 from secfl.federation import Federation
 from secfl.journal import Journal
 from secfl.methods import find_method
@@ -68,9 +67,10 @@ def run_rank(
 def _serve(
     server: Server, config: Config, out: Path | None, resume: bool, watch: Watch
 ) -> RunFolder | None:
-    if server.party not in AGGREGATIONS[config.aggregation].servers:
-        return None
     calls, folder = Calls(server, config), None
+    if server.party not in AGGREGATIONS[config.aggregation].servers:
+        calls.finish()
+        return None
     census = enrol(calls, config)
     with ExitStack() as held:
         if server.party == 0:
@@ -86,30 +86,25 @@ def _serve(
         _scale(federation)
         outcome = find_method(config.method).run(federation, method_settings(config))
         recorder.catch_up()
-        conclude(federation, journal, outcome, folder, server.gone)
+        conclude(federation, journal, outcome, folder, lambda: server.gone)
     server.send(federation.clients, {"stop": True})
     if folder:
         write_report(folder)
+    calls.finish()
     return folder
 
 
 def _begin(federation: Federation, journal: Journal, folder: RunFolder | None) -> None:
     """Have the clients open their ledgers, once it is sure that this is still the same run."""
-    config, census = federation.config, federation.census
+    config = federation.config
     settings = agreement(config, resumable=True)
     start: dict[str, Any] = {"run": secrets.token_hex(8), "settings": settings, "begun": []}
     start = saved[0] if (saved := journal.recall("start")) else start
     check_unchanged(start["settings"], config)
-    records = start.setdefault("records", census.training)
-    for client, (then, now) in enumerate(zip(records, census.training, strict=True)):
-        if then and now and then != now:
-            raise RunError(
-                f"Client {client} began with {then:,} training records, and has {now:,}."
-            )
     journal.save("start", start)
     name = folder.path.name if folder else ""
     call = partial(open_folder, name=name, run=start["run"], begun=start["begun"])
-    opened = federation.hand_out(call)
+    opened = federation.hand_out(call, federation.clients)
     journal.save("start", start | {"begun": sorted({*start["begun"], *opened})})
     journal.account("start")
 
@@ -119,7 +114,9 @@ def _scale(federation: Federation) -> None:
         everyone, step = federation.clients, partial(standardise, federation)
         schema = federation.once(("scaling", everyone), Schema, step, scaling.releases)
         federation.census = replace(federation.census, schema=schema)
-        federation.hand_out(partial(use_schema, schema=as_text(_SCHEMA.dump_json(schema))))
+        federation.hand_out(
+            partial(use_schema, schema=as_text(_SCHEMA.dump_json(schema))), everyone
+        )
 
 
 @task

@@ -14,12 +14,12 @@ from pydantic import TypeAdapter
 
 from secfl.aggregation import AGGREGATIONS, Rows, add_up
 from secfl.attendance import Attendance
-from secfl.calls import Call, Calls
+from secfl.calls import Call, Calls, answers_of
 from secfl.enrolment import Census
 from secfl.journal import Journal
 from secfl.means import Average, Sum
 from secfl.openings import Audience, Kind, Opened, Recorder
-from secfl.parties import RowQuorum
+from secfl.parties import Message, RowQuorum
 from secfl.privacy.interface import Contribution
 from secfl.privacy.sums import pay_again
 from secfl.privacy.units import UNITS
@@ -52,7 +52,7 @@ class Federation:
         self._calls, self._journal, self._recorder = calls, journal, recorder
         self._server, self._aggregation = calls.server, AGGREGATIONS[config.aggregation]
         self._secure, self._private = config.aggregation == "secure", config.privacy.unit != "none"
-        self._attendance = Attendance(calls, config, journal)
+        self._attendance = Attendance(calls, config)
         self.expect(config.rounds, [self.clients])
 
     def seed(self, *labels: object) -> int:
@@ -82,13 +82,14 @@ class Federation:
         """Round numbers from 1. The dicts to `keep` are saved after each, and restored in place.
 
         Under privacy the round that a crash cut short may have been paid for, so it is skipped.
+        So is one whose sum was opened: a second, with one client fewer, could be subtracted.
         """
         done = 0
         if saved := self._journal.recall(name):
             done = saved[0]
             for arrays, restored in zip(keep, saved[1], strict=True):
                 arrays.update(restored)
-            if self._private and done < count and not until():
+            if (self._private or self._journal.lost_a_sum) and done < count and not until():
                 done += 1
                 self._journal.tally.skipped += 1
         self._journal.save(name, done, list(keep))
@@ -99,7 +100,7 @@ class Federation:
     def once(
         self,
         name: tuple[str, Members],
-        kind: type[T],
+        kind: Any,
         step: Callable[[], T],
         releases: int,
     ) -> T:
@@ -107,11 +108,11 @@ class Federation:
 
         If a crash cut it short it is paid for again, and all later releases get more noise.
         """
-        journal, adapter = self._journal, TypeAdapter(kind)
+        journal, adapter = self._journal, TypeAdapter[T](kind)
         saved = journal.recall(name)
         if saved and saved[0]:
             return adapter.validate_python(saved[0][0])
-        if saved and self._private:
+        if saved and releases and self._private:
             self.ask(partial(pay_again, allowance=name[0], releases=releases), name[1])
         journal.save(name, [])
         result = step()
@@ -121,26 +122,29 @@ class Federation:
 
     # Asking clients.
 
-    def ask(self, call: partial[Any], members: Members) -> dict[int, Any]:
-        """The members' answers, in the clear: arrays, or anything that JSON can hold."""
+    def ask(self, call: partial[Any], members: Members, kind: Any = None) -> dict[int, Any]:
+        """The members' answers, in the clear: arrays, or anything that JSON can hold.
+
+        With a `kind`, they are JSON, and one that is not of that type is left out.
+        """
         replies = self._calls.collect(self._send(call, members, 1, reply="answer"))
-        answers = {c: reply.arrays or reply.header.get("answer") for c, reply in replies.items()}
+        answers = answers_of(replies, kind)
         self._attendance.note(members, tuple(answers))
         if told := {client: answer for client, answer in answers.items() if answer is not None}:
             arrays = replies[min(told)].arrays or {"": np.empty(())}
             self._note("answer", call.func.__name__, tuple(told), arrays)
         return answers
 
-    def hand_out(self, call: partial[None]) -> Members:
-        """Have every client run `call`, which returns nothing, and say who has.
+    def hand_out(self, call: partial[None], members: Members, patiently: bool = True) -> Members:
+        """Have the members run `call`, which returns nothing, and say who has.
 
         It reaches the late too, so that none can take a later task without it.
         """
+        members = tuple(member for member in members if member not in self._calls.unenrolled)
         if arrays := describe(call)[1]:
-            self._note("request", call.func.__name__, self.clients, arrays, to="clients")
-        return tuple(
-            self._calls.collect(self._calls.send(self.clients, call, reply="done").patient())
-        )
+            self._note("request", call.func.__name__, members, arrays, to="clients")
+        request = self._calls.send(members, call, reply="done")
+        return tuple(self._calls.collect(request.patient() if patiently else request))
 
     def ask_one(self, call: partial[Any], members: Members) -> Any:
         """The answer of the first member that gives one."""
@@ -196,16 +200,18 @@ class Federation:
         Server 1 gets nothing, and nor does server 0 if too few came.
         """
         request = self._send(call, members, self.config.quorum, reply="upload")
-        self._calls.has_missed = True  # server 1 cannot tell
-        if self._server.party:
-            return {}
-        uploads = self._server.arrivals(
-            request.members, round=request.round, deadline=request.deadline
-        )
-        sums, total, counted = add_up(uploads, dict(enumerate(self.census.training)), needed)
+        sums, total, counted = Arrays(), 0, Members()
+        if self._server.party == 0:
+            asked, number, deadline = request
+            uploads = filter(
+                _is_model, self._server.arrivals(asked, round=number, deadline=deadline)
+            )
+            sums, total, counted = add_up(uploads, dict(enumerate(self.census.training)), needed)
+            self._note("upload", call.func.__name__, counted, sums, to="server 0")
+        counted = tuple(self._calls.tell_json(counted))
         self._attendance.note(members, counted)
-        self._note("upload", call.func.__name__, counted, sums, to="server 0")
-        if not self._attendance.has_quorum(members, counted):
+        if len(counted) < self.config.quorum:
+            self._attendance.note(members, None)
             return {}
         return as_weights({name: values / total for name, values in sums.items()})
 
@@ -238,7 +244,9 @@ class Federation:
         self, role: str, members: Members, number: int, accuracy: float | None = None
     ) -> None:
         self._recorder.catch_up()
-        self._journal.report(role, members, number, accuracy, *self._attendance.absent(members))
+        self._journal.report(
+            role, members, number, accuracy, *self._attendance.close_round(members)
+        )
 
     def too_few(self, members: Members) -> Exception:
         """The error for a step that cannot do without a quorum."""
@@ -257,11 +265,9 @@ class Federation:
         try:
             average = self._aggregation.mean(self._server, call, terms)
         except QuorumError:
-            self._calls.has_missed = True
-            self._attendance.has_quorum(terms.members, ())
+            self._attendance.note(terms.members, None)
             return None
         self._attendance.note(terms.members, average.clients)
-        self._attendance.has_quorum(terms.members, average.clients)
         kind: Kind = "sum" if self._secure else "upload"
         self._note(kind, terms.name, average.clients, average.values, terms.plan.noise)
         return average
@@ -278,6 +284,11 @@ class Federation:
         audience = to or ("servers" if self._secure else "server 0")
         shapes = {key: values.shape for key, values in arrays.items()}
         self._recorder.note(Opened(kind, name, audience, clients, shapes, noise))
+
+
+def _is_model(upload: tuple[int, Message]) -> bool:
+    arrays = upload[1].arrays.values()
+    return all(values.dtype == np.float32 and np.isfinite(values).all() for values in arrays)
 
 
 @task

@@ -18,6 +18,7 @@ class Tally(BaseModel):
     """Totals over the run. Work that a crash undid is not in them."""
 
     saves: int = 0
+    openings_bytes: int = 0
     done: int = 0
     skipped: int = 0
     resumed: int = 0
@@ -34,15 +35,16 @@ class Journal:
         self._entries: dict[int, tuple[Any, list[Arrays]]] = {}
         self.tally, self.expected = Tally(), 0
         files = folder.read_checkpoints() if folder else []
-        for number in range(int(calls.tell(b"%d" % len(files)))):
+        for number in range(calls.tell_json(len(files))):
             (key, value, tally), groups = storage.unpack(
                 calls.tell(files[number] if folder else b"")
             )
             self._entries[key] = value, groups
             self.tally = max(self.tally, Tally.model_validate(tally), key=lambda t: t.saves)
         self.tally.resumed += bool(self._entries)
-        if folder:
-            folder.mend()
+        lost = folder.mend(self.tally.openings_bytes) if folder else []
+        self.lost_a_sum = calls.announce(any(line["kind"] == "sum" for line in lost))
+        """Whether one was opened after the last checkpoint."""
         self._counted = self._meters()
 
     @property
@@ -57,6 +59,7 @@ class Journal:
         if self._folder:
             key, tally = derive_seed(0, name), self.tally
             tally.saves += 1
+            tally.openings_bytes = self._folder.openings.stat().st_size
             header = key, value, tally.model_dump(mode="json")
             self._folder.save_checkpoint(key, storage.pack(header, groups or []))
 
@@ -74,10 +77,12 @@ class Journal:
         accuracy: float | None,
         left_out: Members,
         late: Members,
+        skipped: bool,
     ) -> None:
         tally = self.tally
         self.account(role)
         tally.done += len(members)
+        tally.skipped += skipped
         tally.left_out.update(left_out)
         tally.late.update(late)
         if self._folder:
@@ -90,7 +95,7 @@ class Journal:
 
     def _meters(self) -> Phase:
         server = self._calls.server
-        second = int(self._calls.tell(b"%d" % (server.party * server.uploaded), sender=1))
+        second = self._calls.tell_json(server.party * server.uploaded, sender=1)
         cost, uploaded = server.mpc.cost, server.uploaded + second
         return Phase(
             time.perf_counter(),

@@ -64,10 +64,10 @@ def declared(config: Config) -> dict[tuple[Kind, str], Declared]:
     everyone = Declared("servers" if secure else "server 0")
     noised = [name for name, allowance in plan.budget.items() if not allowance.by_client]
     sums = dict.fromkeys(noised, private) | dict.fromkeys(("test", *plan.derived), False)
-    answers = ["introduce", "export", *plan.answers]
-    answers += ["quote", "draw_weights", "releases_made"] if private else []
-    answers += ["accuracy_on_test"] if config.shows_client_accuracy else []
-    allowed: dict[tuple[Kind, str], Declared] = {("answer", name): everyone for name in answers}
+    clear = in_the_clear(config)
+    allowed: dict[tuple[Kind, str], Declared] = {
+        ("answer", name): everyone for reply, name in clear if reply == "answer"
+    }
     allowed |= {("upload", name): Declared("server 0") for name in plan.uploads}
     if secure:
         allowed |= {("sum", name): Declared("servers", noise) for name, noise in sums.items()}
@@ -75,3 +75,18 @@ def declared(config: Config) -> dict[tuple[Kind, str], Declared]:
     else:
         allowed |= {("upload", name): everyone for name in (*sums, *plan.rows)}
     return allowed
+
+
+def in_the_clear(config: Config) -> set[tuple[str, str]]:
+    """The replies that do not pass a client's guard, each with the task that it may come from."""
+    plan = method_plan(config)
+    answers = ["introduce", "export", *plan.answers]
+    answers += ["quote", "draw_weights", "releases_made"] if config.privacy.unit != "none" else []
+    answers += ["accuracy_on_test"] if config.shows_client_accuracy else []
+    tasks = {
+        "answer": answers,
+        "upload": plan.uploads,
+        "row": plan.rows,
+        "test": ["accuracy_on_test"],
+    }
+    return {(reply, name) for reply, names in tasks.items() for name in names}

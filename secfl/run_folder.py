@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -144,10 +144,10 @@ class RunFolder:
                 pass
             yield
 
-    def mend(self) -> None:
-        """Drop a line that a crash cut short."""
-        for path in filter(Path.exists, (self.metrics, self.openings)):
-            storage.reopen_lines(path)
+    def mend(self, offset: int) -> list[Any]:
+        """Drop any line that a crash cut short, and return the openings after byte `offset`."""
+        storage.reopen_lines(self.metrics)
+        return storage.reopen_lines(self.openings, offset) if self.openings.exists() else []
 
     def way_on(self) -> str:
         """To follow the message of a run that stopped, if it has work to go on from."""
@@ -182,12 +182,15 @@ class RunFolder:
     def save_model(self, members: Members, content: bytes) -> None:
         storage.replace(self.model(members), content)
 
+    def save_summary(self, summary: Summary) -> None:
+        storage.replace(self.summary, summary.model_dump_json(indent=2).encode() + b"\n")
+
     def finish(self, summary: Summary, ledgers: Mapping[int, object]) -> None:
         """The summary is written last: a folder with one is a finished run."""
         if ledgers:
             lines = (json.dumps({"client": c, "releases": made}) for c, made in ledgers.items())
             storage.replace(self.ledgers, "".join(f"{line}\n" for line in lines).encode())
-        storage.replace(self.summary, summary.model_dump_json(indent=2).encode() + b"\n")
+        self.save_summary(summary)
         shutil.rmtree(self._checkpoints, ignore_errors=True)
         for draft in (*self.path.glob("*.partial"), *self.path.glob("models/*.partial")):
             draft.unlink(missing_ok=True)

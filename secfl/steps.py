@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from secfl.errors import ConfigError
 from secfl.privacy.interface import Contribution, Course, Progress
 from secfl.privacy.ledger import Allowance, Budget
 from secfl.sampling import most_turns
@@ -60,14 +59,6 @@ def one_training(
         "final": Allowance(share, steps, rate=config.dp_sgd.sample_rate, by_client=by_client),
         "progress": Allowance(1.0, min(checkpoints, config.rounds), "validation"),
     }
-
-
-def refuse_client_unit(config: Config, reason: str) -> None:
-    if config.privacy.unit == "client":
-        raise ConfigError(
-            f'{config.method} cannot run with privacy.unit = "client": {reason}.'
-            ' Use "record", or the method fedavg or local_dp.'
-        )
 
 
 def prototype_pull(learner: Learner, prototypes: Arrays, weight: float) -> Loss | None:

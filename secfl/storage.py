@@ -49,12 +49,12 @@ def append(path: Path, line: object, durable: bool = False) -> None:
             os.fsync(file.fileno())
 
 
-def reopen_lines(path: Path) -> list[Any]:
-    """The whole lines. The file is cut to them, ready for `append`."""
+def reopen_lines(path: Path, offset: int = 0) -> list[Any]:
+    """The whole lines after byte `offset`. The file is cut after them, ready for `append`."""
     with using(path), path.open("r+b") as file:
         content = file.read()
         content = content[: content.rfind(b"\n") + 1]
-        lines = [json.loads(line) for line in content.splitlines()]
+        lines = [json.loads(line) for line in content[offset:].splitlines()]
         file.truncate(len(content))
     return lines
 

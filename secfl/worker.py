@@ -1,6 +1,7 @@
 """A client rank: load its clients' records, then run the servers' tasks until told to stop."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,11 @@ import numpy as np
 import torch
 
 from secfl.aggregation import AGGREGATIONS, Aggregation, send_model
+from secfl.errors import BudgetError
 from secfl.learning.architectures import build_learners
 from secfl.learning.learner import Learner
+from secfl.methods import find_method
+from secfl.openings import in_the_clear
 from secfl.parties import Client
 from secfl.protocols import MeanPlan
 from secfl.settings import Config
@@ -23,16 +27,36 @@ def work(client: Client, config: Config, out: Path | None) -> None:
     aggregation = AGGREGATIONS[config.aggregation]
     message = client.receive()  # our turn to read the data: see `secfl.enrolment.enrol`
     learners = build_learners(config, client.numbers, out)
+    allowed = in_the_clear(config)
     while "stop" not in (request := message.header):
         call = unpack(request, message.arrays)
         for number in sorted(learners.keys() & request["members"]):
             learner = learners[number]
+            _check_request(learner, call)
             result = call(learner)
+            _check_reply(allowed, request["reply"], call, result)
             learner.folder.save(learner)
             _reply(client[number], aggregation, learner, request, result)
         message = client.receive()
     for learner in learners.values():
         learner.folder.clear()
+
+
+def _check_request(learner: Learner, call: partial[Any]) -> None:
+    module, own = call.func.__module__, find_method(learner.config.method).__name__
+    if module.startswith("secfl.methods.") and module != own:
+        raise BudgetError(f"The servers asked for a step of {module}, which is not this run's.")
+    if not learner.folder.is_open and call.func.__name__ not in ("introduce", "open_folder"):
+        raise BudgetError("The servers asked for work before the client's ledger was open.")
+
+
+def _check_reply(
+    allowed: set[tuple[str, str]], reply: str, call: partial[Any], result: Any
+) -> None:
+    """Only a secure sum passes the guard, so all else must have been declared."""
+    name = call.func.__name__
+    if reply not in ("mean", "done") and result is not None and (reply, name) not in allowed:
+        raise BudgetError(f"The method's plan does not declare the {reply} of {name}: not sent.")
 
 
 def _reply(
@@ -48,7 +72,9 @@ def _reply(
         case "answer":
             client.send({"answer": result}, to=aggregation.servers, round=round)
         case "upload":
-            send_model(client, result, _LARGEST, round)
+            config = learner.config  # under privacy, nothing in the records may leave a client out
+            bound = config.training.bound if config.privacy.unit == "none" else _LARGEST
+            send_model(client, result, bound, round)
         case "mean":
             plan = MeanPlan(**request["plan"])
             values = learner.guard.admit(request["allowance"], result, plan)

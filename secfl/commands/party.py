@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 _WAY_ON = (
-    "\nTo resume the run, start every party again as before, but give server 0 its run folder"
+    "\nTo resume the run, start every party again, and give server 0 and each client its run folder"
     " as --resume DIR."
 )
 
@@ -58,7 +58,6 @@ def party(
     from secfl.parties import TlsLinks
     from secfl.parties.job import describe_error
     from secfl.parties.roster import FIRST_HOST
-    from secfl.run_folder import RunFolder
 
     if out and resume:
         raise ConfigError("--resume names the folder already. Leave out --out.")
@@ -68,10 +67,12 @@ def party(
         raise ConfigError(
             f"data.clients is {config.data.clients}, but the roster {roster} lists {listed}."
         )
-    if links.rank == 0 and resume:  # what server 0 would find only once all the others have come
-        RunFolder.reopen(resume)
-    if links.rank == 0 and out and out.is_dir() and any(out.iterdir()):
-        raise RunError(f"{out} already exists, and a run never overwrites. Choose another --out.")
+    if config.data.kind != "built-in" and not config.data.own_files:
+        raise ConfigError(
+            "A plain data.source is one file that all clients divide. Give each its own, as in"
+            ' source = "data-{client}.csv", or on its machine source = {3 = "mine.csv"}.'
+        )
+    _check_folder(links.rank, out, resume)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("secfl").setLevel(logging.INFO)
     try:
@@ -86,3 +87,26 @@ def party(
         show_summary(folder)
     else:
         typer.echo("The run has finished. Server 0 has its results.", err=True)
+
+
+def _check_folder(rank: int, out: Path | None, resume: Path | None) -> None:
+    """Before the wait for the others. A new budget is never the server's choice alone."""
+    from secfl.client_folder import unfinished
+    from secfl.errors import RunError
+    from secfl.parties.roster import FIRST_HOST
+    from secfl.run_folder import RunFolder
+
+    client = rank - FIRST_HOST
+    if rank == 0 and resume:
+        RunFolder.reopen(resume)
+    if rank == 0 and out and out.is_dir() and any(out.iterdir()):
+        raise RunError(f"{out} already exists, and a run never overwrites. Choose another --out.")
+    if client >= 0 and resume and not RunFolder(resume).client(client).is_dir():
+        raise RunError(
+            f"{resume} holds no ledger of client {client}. If it never began, use --out."
+        )
+    if client >= 0 and not (out or resume) and (stopped := unfinished(client)):
+        raise RunError(
+            f"{stopped[-1]} is unfinished. Give it as --resume, or choose an --out for a new run,"
+            " which spends a new budget."
+        )

@@ -15,6 +15,7 @@ from secfl.errors import ConfigError, RunError
 from secfl.learning.learner import Learner
 from secfl.learning.models import build_model, initialise
 from secfl.learning.network import Network
+from secfl.learning.trial import try_out
 from secfl.plugins import describe, load_factory, names_a_factory
 from secfl.settings import Config, Model
 
@@ -38,7 +39,9 @@ def build_network(name: str, config: Config, schema: Schema, rank: int = 0) -> N
     module = draw(config.seed)
     head, statistics = _head(module, name, config.model.head), set[str]()
     if names_a_factory(name):
-        statistics = _try_out(draw(config.seed), name, config, schema)
+        copy = draw(config.seed).cpu()
+        trial = Network(copy, _head(copy, name, config.model.head), draw)
+        statistics = try_out(trial, name, config, schema)
     elif config.privacy.unit != "record":  # a quarter faster; per-record gradients choose their own
         module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return Network(module.to(_device(config.device, rank)), head, draw, statistics)
@@ -88,6 +91,8 @@ def _own(name: str, settings: Model, schema: Schema, seed: int) -> nn.Module:
         ) from None
     if not isinstance(module, nn.Module):
         raise ConfigError(f"{name} returned a {type(module).__name__}, not a torch.nn.Module.")
+    if not any(parameter.requires_grad for parameter in module.parameters()):
+        raise ConfigError(f"{name} has no weights to train.")
     if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
         raise ConfigError(f"{name} has lazy layers. Call the model once in the factory.")
     return module
@@ -104,56 +109,6 @@ def _head(module: nn.Module, name: str, head: str | None) -> nn.Module:
     if not dense:
         raise ConfigError(f"{name} has no nn.Linear. Name its last layer in model.head.")
     return layers[dense[-1]]
-
-
-def _try_out(module: nn.Module, name: str, config: Config, schema: Schema) -> set[str]:
-    """Run a copy on made-up records. Returns its statistics: the buffers that training changes."""
-    if not any(parameter.requires_grad for parameter in module.parameters()):
-        raise ConfigError(f"{name} has no weights to train.")
-    network = Network(module.cpu(), _head(module, name, config.model.head), lambda _: module)
-    before = {key: buffer.clone() for key, buffer in module.named_buffers()}
-    inputs = network.tensor(torch.rand(5, *schema.shape))
-    others = torch.cat([inputs[:1], 1 - 2 * inputs[1:]])
-    last: list[torch.Tensor] = []
-    network.head.register_forward_hook(lambda _, __, output: last.append(output))
-
-    def logits(batch: torch.Tensor, training: bool) -> torch.Tensor:
-        network.train(0 if training else None)
-        return network(batch).logits.detach()
-
-    try:
-        pairs = [(logits(inputs, mode), logits(others, mode)) for mode in (True, False)]
-    except Exception as error:
-        raise ConfigError(
-            f"{name} failed on a batch of shape {tuple(inputs.shape)}. {describe(error)}"
-        ) from None
-    if (found := tuple(pairs[1][1].shape)) != (5, schema.classes):
-        raise ConfigError(
-            f"{name} gives outputs of shape {found} for 5 records, but there are"
-            f" {schema.classes} classes. It must give one logit for each."
-        )
-    head = last[-1].detach().flatten(1)
-    if head.shape != found or not _same(head.softmax(1), pairs[1][1].softmax(1)):
-        raise ConfigError(
-            f"The outputs of {name} are not those of the layer taken for its last. Name that in"
-            " model.head, and return logits, with no softmax."
-        )
-    changed = {key for key, buffer in module.named_buffers() if not buffer.equal(before[key])}
-    unit = config.privacy.unit
-    mixes = unit == "record" and not all(_same(first[0], second[0]) for first, second in pairs)
-    if mixes or (changed and unit != "none"):
-        culprit = f" ({min(changed)})" if changed else ""
-        raise ConfigError(
-            f"{name} mixes the records of a batch, or keeps statistics of them{culprit}, as"
-            f' BatchNorm does. privacy.unit = "{unit}" cannot protect that. Use GroupNorm.'
-        )
-    return changed
-
-
-def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return torch.allclose(
-        first, second, rtol=max(1e-4, 4 * torch.finfo(first.dtype).eps), atol=1e-6
-    )
 
 
 def _device(name: str, rank: int) -> torch.device:

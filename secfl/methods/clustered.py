@@ -21,7 +21,7 @@ from secfl.privacy.ledger import Allowance
 from secfl.protocols import two_means, two_means_as_described
 from secfl.section import CHECKPOINTS, MAX_CLIENTS, QUORUM, Section
 from secfl.settings import Config, Noise
-from secfl.steps import local_update, prototype_pull, refuse_client_unit, train
+from secfl.steps import local_update, prototype_pull, train
 from secfl.tasks import Arrays, Members, Start, task
 
 if TYPE_CHECKING:
@@ -91,7 +91,6 @@ class Settings(Section):
     )
 
     def check(self, config: Config) -> None:
-        refuse_client_unit(config, "the cluster that a client is in describes the client")
         if config.quorum > self.min_size:
             raise ConfigError(f"clustered.min_size must be at least the quorum of {config.quorum}.")
         data = config.data

@@ -23,7 +23,7 @@ from secfl.sampling import most_turns
 from secfl.section import MAX_CLIENTS, QUORUM, Section
 from secfl.seeds import derive_seed
 from secfl.settings import Config, Training
-from secfl.steps import one_training, prototype_pull, refuse_client_unit
+from secfl.steps import one_training, prototype_pull
 from secfl.tasks import Arrays, Members, task
 
 if TYPE_CHECKING:
@@ -127,7 +127,6 @@ class Settings(Section):
         )
 
     def check(self, config: Config) -> None:
-        refuse_client_unit(config, "each model comes from one client alone")
         if self.samples and not config.data.public:
             raise ConfigError(
                 "distill mixes its pseudo samples from records that are public. Set data.public to"
@@ -152,7 +151,7 @@ def run(federation: Federation, settings: Settings) -> Outcome:
         pseudo = federation.at_first_server(
             partial(pseudo_data, federation.config, settings, federation.census.schema)
         )
-        federation.hand_out(partial(remember, pseudo=pseudo))
+        federation.hand_out(partial(remember, pseudo=pseudo), everyone)
     knowledge = Arrays()
     for number in federation.rounds("final", rounds, [knowledge]):
         members, seed = (

@@ -25,7 +25,7 @@ class Settings(Section):
 
 
 def plan(config: Config, settings: Settings) -> Plan:
-    return Plan(one_training(config, alone=False), _course(config, settings))
+    return Plan(one_training(config, alone=False), _course(config, settings), protects_clients=True)
 
 
 def run(federation: Federation, settings: Settings) -> Outcome:

@@ -9,7 +9,7 @@ from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Plan
 from secfl.section import Section
 from secfl.settings import Config
-from secfl.steps import one_training, refuse_client_unit
+from secfl.steps import one_training
 from secfl.tasks import task
 
 if TYPE_CHECKING:
@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
 
 class Settings(Section):
-    def check(self, config: Config) -> None:
-        refuse_client_unit(config, "each model comes from one client alone")
+    """It has none."""
 
 
 def plan(config: Config, settings: Settings) -> Plan:

@@ -81,33 +81,34 @@ class Settings(Section):
 
 
 def plan(config: Config, settings: Settings) -> Plan:
-    return Plan(one_training(config, alone=True, checkpoints=1), uploads=("upload",))
+    return Plan(
+        one_training(config, alone=True, checkpoints=1), protects_clients=True, uploads=("upload",)
+    )
 
 
 def run(federation: Federation, settings: Settings) -> Outcome:
     """Step 8: average as soon as enough uploads are in, until the model has converged."""
     everyone, config = federation.clients, federation.config
     start, needed = federation.seed("final", everyone), settings.uploads or len(everyone)
-    model, calm = Weights(), {"since": np.array(0), "round": np.array(0)}
+    model, calm = Weights(), {"rounds": np.array(0), "until": np.array(0)}
 
     def has_converged() -> bool:
-        return bool(calm["round"] - calm["since"] >= _CALM_ROUNDS)
+        return bool(calm["rounds"] >= _CALM_ROUNDS)
 
     for number in federation.rounds("final", config.rounds, [model, calm], until=has_converged):
         call = partial(
             upload, model=model or start, seed=federation.seed("final", everyone, number)
         )
         mean = federation.average_first(needed, call, federation.invite("final", everyone, number))
-        calm["round"] = np.array(number)
-        if not federation.announce(is_calm(model, mean, settings.tolerance)):
-            calm["since"] = calm["round"]
+        is_still = federation.announce(is_calm(model, mean, settings.tolerance))
+        calm.update(rounds=np.array((calm["rounds"] + 1) * is_still), until=np.array(number))
         model.update(mean)
         accuracy = None
         if has_converged() or number == config.rounds:
             federation.wait_for(everyone)
             accuracy = federation.accuracy("progress", everyone, model or start)
         federation.end_round("final", everyone, number, accuracy)
-    converged = int(calm["round"]) if has_converged() else None
+    converged = int(calm["until"]) if has_converged() else None
     return Outcome([Cluster(everyone, model or start)], converged=converged)
 
 

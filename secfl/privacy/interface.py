@@ -84,6 +84,8 @@ class Plan:
     budget: Budget
     course: Course | None = None
     """Its final training, if that is by secure sums. Otherwise clients add their own noise."""
+    protects_clients: bool = False
+    """Whether it runs under `privacy.unit = "client"`, where `Guard.fit` alone protects nothing."""
     own_models: bool = False
     """Whether no weights travel, so that clients may have different architectures."""
     uploads: tuple[str, ...] = ()

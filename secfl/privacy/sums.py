@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from secfl.errors import BudgetError
+from pydantic import Field
+
+from secfl.errors import RunError
 from secfl.privacy.interface import Course, Progress
 from secfl.protocols import MeanPlan
 from secfl.section import MAX_RECORDS
-from secfl.tasks import Members, Start, Weights, task
+from secfl.tasks import Members, Weights, task
 
 if TYPE_CHECKING:
     from secfl.federation import Federation
     from secfl.learning.learner import Learner
+
+_MULTIPLIER = Annotated[float, Field(gt=0, le=1e12)] | None
 
 
 def count_plan(members: Members) -> MeanPlan:
@@ -24,8 +28,8 @@ def count_plan(members: Members) -> MeanPlan:
 def quotes(federation: Federation, allowance: str, members: Members) -> dict[int, float]:
     """The least noise that each member can afford, if it has a release left. Clients work it out,
     so servers need no accountant. It depends on the config and on earlier releases alone."""
-    answers = federation.ask(partial(quote, allowance=allowance), members)
-    return {client: float(multiplier) for client, multiplier in answers.items() if multiplier}
+    answers = federation.ask(partial(quote, allowance=allowance), members, _MULTIPLIER)
+    return {client: multiplier for client, multiplier in answers.items() if multiplier}
 
 
 def prepare(federation: Federation, course: Course, progress: Progress) -> float:
@@ -37,7 +41,7 @@ def prepare(federation: Federation, course: Course, progress: Progress) -> float
     if progress.multiplier is None:
         federation.wait_for(progress.members)
         if not (multipliers := quotes(federation, course.role, progress.members)):
-            raise BudgetError(f"No client has a {course.role} release left in its budget.")
+            raise RunError(f"No client that answered has a {course.role} release left to make.")
         progress.multiplier = max(multipliers.values())
     return progress.multiplier
 
@@ -54,6 +58,6 @@ def pay_again(learner: Learner, *, allowance: str, releases: int) -> None:
 
 
 @task
-def draw_weights(learner: Learner, *, start: Start) -> Weights:
-    learner.load(start)
+def draw_weights(learner: Learner, *, start: int) -> Weights:
+    learner.load(int(start))
     return learner.weights()

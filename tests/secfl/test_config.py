@@ -83,8 +83,8 @@ def test_a_bound_that_is_not_a_positive_finite_number_is_refused(toml, key, valu
     [
         (["method=fedprox"], "fedprox.*fedavg"),
         (["privacy.unit=user"], "'record', 'client' or 'none'"),
-        (["privacy.unit=client"], "the cluster that a client is in describes the client"),
-        (["privacy.unit=client", "method=local"], "one client alone"),
+        (["privacy.unit=client"], "clustered cannot run with"),
+        (["privacy.unit=client", "method=local"], "describes that client"),
         (["privacy.epsilon=50", "privacy.delta=1e-9"], "cannot give a δ below 1.5e-06"),
         (["aggregation=plain"], "not yet noised"),
         (["clustered.noise=0"], "clustered.noise has no effect"),

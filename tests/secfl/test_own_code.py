@@ -66,6 +66,12 @@ def no_arguments():
     return nn.Linear(5, 5)
 
 
+def mixing_behind_zeros(shape, classes):
+    model = nn.Sequential(Centred(shape, classes), nn.Linear(classes, classes))
+    nn.init.zeros_(model[1].weight)
+    return model
+
+
 class Centred(nn.Linear):
     def __init__(self, shape, classes):
         super().__init__(64, classes)
@@ -95,6 +101,8 @@ def learner_of(factory, *settings):
         ("with_batch_norm", ["model.head=out"], r"\(norm.num_batches_tracked\).*GroupNorm"),
         ("with_batch_norm", ["model.head=out", "privacy.unit=client"], "GroupNorm"),
         ("Centred", [], "mixes the records of a batch"),
+        ("mixing_behind_zeros", [], "mixes the records of a batch"),
+        ("Awkward", ["model.head=out", "dp_sgd.sample_rate=0.5"], "as dropout is"),
         ("with_softmax", [], "with no softmax"),
         ("three_classes", [], r"shape \(5, 3\) for 5 records, but there are 10 classes"),
         ("wrong_inputs", [], r"failed on a batch of shape \(5, 1, 8, 8\)"),

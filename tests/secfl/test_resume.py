@@ -139,6 +139,27 @@ def test_a_stalled_client_is_left_out_and_the_run_ends_well(run, tmp_path, metho
     assert {tuple(line["clients"]) for line in sums if line["name"] == "progress"} == {(*range(6),)}
 
 
+def test_a_crash_after_clients_saved_their_results_loses_no_model(run, tmp_path):
+    settings = ("method=local", "privacy.unit=none", "privacy.show_client_accuracy=false")
+    assert run(*settings, "rounds=5", "data.clients=3", fault="kill summary 3").returncode
+    assert run().returncode == 0
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    own = [json.loads((tmp_path / f"run/clients/{c}/summary.json").read_text()) for c in range(3)]
+    assert summary["client_accuracy"] is None
+    accuracies = [found["client_accuracy"][str(client)] for client, found in enumerate(own)]
+    assert np.mean(accuracies) == pytest.approx(summary["accuracy"])
+    assert summary["accuracy"] > 0.8
+
+
+def test_rounds_that_sample_a_stalled_client_are_skipped_and_the_rest_train(run, tmp_path):
+    settings = ("method=fedavg", "deadline=1", "data.clients=7", "participation=0.4", "rounds=30")
+    job = run(*settings, *SMALL, "privacy.unit=none", "aggregation=plain", fault="stall", ranks=10)
+    assert job.returncode == 0, job.stderr
+    config, everyone = load_config(tmp_path / "run/config.toml"), tuple(range(7))
+    unlucky = sum(6 in invited(config, "final", everyone, number + 1) for number in range(30))
+    assert json.loads((tmp_path / "run/summary.json").read_text())["skipped"] == unlucky > 5
+
+
 def test_below_the_quorum_the_run_stops_and_says_why(run):
     settings = ("method=fedavg", "deadline=0.5", "data.clients=7", "quorum=7")
     job = run(*settings, *SMALL, fault="stall")
@@ -152,25 +173,26 @@ if __name__ == "__main__":
     fault = os.environ["FAULT"].split()
     if fault and int(os.environ["PMI_RANK"]) >= 3:
         from secfl.learning.learner import Learner
+        from secfl.run_folder import RunFolder
 
-        seen, charge, fit, clipped = (
-            Counter(),
-            Ledger.charge,
-            Learner.fit,
-            Learner.clipped_gradients,
-        )
+        seen = Counter()
 
-        def count(event):
-            seen[event] += 1
-            if fault == ["kill", event, str(seen[event])]:
-                os.kill(os.getpid(), signal.SIGKILL)
+        def after(owner, name, event):
+            method = getattr(owner, name)
 
-        def stalling(self, *args):
-            if fault == ["stall"] and self.number == 6:
-                time.sleep(3600)
-            return clipped(self, *args)
+            def watched(*args):
+                result, kind = method(*args), event(*args)
+                seen[kind] += 1
+                if fault == ["kill", kind, str(seen[kind])]:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                if fault == ["stall"] and owner is Learner and args[0].number == 6:
+                    time.sleep(3600)
+                return result
 
-        Ledger.charge = lambda self, release: [charge(self, release), count(release.allowance)]
-        Learner.fit = lambda self, *args: [count("fit"), fit(self, *args)]
-        Learner.clipped_gradients = stalling
+            setattr(owner, name, watched)
+
+        after(Ledger, "charge", lambda _, release: release.allowance)
+        after(Learner, "fit", lambda *_: "fit")
+        after(Learner, "clipped_gradients", lambda *_: "gradients")
+        after(RunFolder, "save_summary", lambda *_: "summary")
     main()
