@@ -18,7 +18,7 @@ import jobs
 import numpy as np
 from safetensors.numpy import load_file
 
-from secfl.launcher import mpiexec
+from secfl.run.launcher import mpiexec
 
 CLIENTS = 6
 #: With no noise, only the rounding of shares may differ from one run to the next.

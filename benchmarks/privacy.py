@@ -19,14 +19,14 @@ from opacus.accountants import RDPAccountant
 from torch.utils.data import DataLoader, TensorDataset
 from training import LAUNCH, Trials, compare
 
-from secfl.config import load_config
+from secfl.config.loading import load_config
 from secfl.data.partition import Holding
 from secfl.data.sources import load_source
+from secfl.disk.run_folder import RunFolder, Summary
 from secfl.learning.architectures import build_network, load_network
 from secfl.learning.learner import Learner
 from secfl.privacy.mechanisms import MARGIN
 from secfl.protocols.memory import keep_freed_memory
-from secfl.run_folder import RunFolder, Summary
 
 TRAMER_BONEH = LAUNCH / "tramer-boneh.toml"
 

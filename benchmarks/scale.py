@@ -94,7 +94,7 @@ def play_over_tls(clients, hosts, values):
 
 
 def means(over_tls):
-    from secfl.launcher import mpiexec
+    from secfl.run.launcher import mpiexec
 
     rows = []
     for clients, hosts, values in MEANS[:2] if over_tls else MEANS:

@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 from statistics import mean, median
 
-from secfl.config import load_config
-from secfl.run_folder import RunFolder, Summary
+from secfl.config.loading import load_config
+from secfl.disk.run_folder import RunFolder, Summary
 
 LAUNCH = Path(__file__).parents[1] / "launch"
 

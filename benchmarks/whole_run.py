@@ -123,7 +123,7 @@ def hand_written(model: str, settings: tuple[str, ...], rounds: int) -> list[flo
     """FedAvg as one would write it in torch, in one process with all the cores."""
     import torch
 
-    from secfl.config import load_config
+    from secfl.config.loading import load_config
     from secfl.data.partition import load_holdings
     from secfl.learning.models import build_model
 

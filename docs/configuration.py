@@ -8,9 +8,9 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from secfl.config.section import Section
+from secfl.config.settings import Config
 from secfl.methods import METHODS
-from secfl.section import Section
-from secfl.settings import Config
 
 PAGE = Path(__file__).with_suffix(".md")
 MARK = "<!-- The rest is written by docs/configuration.py. -->\n"

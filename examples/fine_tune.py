@@ -7,10 +7,11 @@ from functools import partial
 
 from pydantic import Field
 
+from secfl.config.section import Section
+from secfl.learning.rules import SGD
 from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Course, Plan
 from secfl.privacy.ledger import Allowance
-from secfl.section import Section
 from secfl.steps import local_update, one_training, train
 from secfl.tasks import task
 
@@ -21,7 +22,7 @@ class Settings(Section):
 
 def plan(config, settings):
     """Half of the training records' privacy budget goes to each stage."""
-    budget = one_training(config, alone=True, share=0.5, rounds=settings.rounds, checkpoints=0)
+    budget = one_training(config, alone=SGD, share=0.5, rounds=settings.rounds, checkpoints=0)
     budget["shared"] = Allowance(0.5, config.rounds, rate=config.dp_sgd.sample_rate)
     return Plan(budget)
 

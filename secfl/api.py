@@ -9,13 +9,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from secfl.config import agreement, check_unchanged, load_config
+from secfl.config.loading import agreement, check_unchanged, load_config
+from secfl.config.settings import Config
 from secfl.data.partition import load_holdings
+from secfl.disk.run_folder import RunFolder, Summary
 from secfl.errors import RunError
-from secfl.launcher import launch, launch_command
 from secfl.outcome import Round, Watch
-from secfl.run_folder import RunFolder, Summary
-from secfl.settings import Config
+from secfl.run.launcher import launch, launch_command
 
 if TYPE_CHECKING:
     from torch import nn

@@ -12,7 +12,7 @@ from secfl.commands.predict import predict
 from secfl.commands.ranks import is_rank, local_rank
 from secfl.commands.report import report
 from secfl.commands.train import train
-from secfl.rank import ONE_THREAD
+from secfl.run.rank import ONE_THREAD
 
 app = typer.Typer(
     help="Private federated learning on two servers, over MPI or TLS.",

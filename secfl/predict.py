@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from secfl.data.unlabelled import read_values
+from secfl.disk.run_folder import RunFolder, Summary
 from secfl.errors import RunError
-from secfl.run_folder import RunFolder, Summary
 from secfl.tasks import Members
 
 if TYPE_CHECKING:

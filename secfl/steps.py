@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from secfl.privacy.interface import Contribution, Course, Progress
+from secfl.config.section import CHECKPOINTS
+from secfl.config.settings import Config
+from secfl.federation.sampling import most_turns
+from secfl.privacy.interface import ClusterState, Contribution, Course
 from secfl.privacy.ledger import Allowance, Budget
-from secfl.sampling import most_turns
-from secfl.section import CHECKPOINTS
-from secfl.settings import Config
 from secfl.tasks import Arrays, Members, Start, task
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
     from secfl.learning.learner import Learner
     from secfl.learning.network import Batch, Loss
+    from secfl.learning.rules import Rule
 
 
 def train(federation: Federation, course: Course, clusters: list[Members]) -> list[Start]:
@@ -26,7 +27,7 @@ def train(federation: Federation, course: Course, clusters: list[Members]) -> li
     of two overlapping sets could be subtracted to give the update of the rest.
     """
     curator, role = federation.curator, course.role
-    trainings = [Progress(members, federation.seed(role, members)) for members in clusters]
+    trainings = [ClusterState(members, federation.seed(role, members)) for members in clusters]
     keep = [kept for one in trainings for kept in (one.weights, one.velocity, one.released)]
     for number in federation.rounds((role, clusters), course.rounds, keep):
         averages = federation.means([curator.request(course, one, number) for one in trainings])
@@ -34,7 +35,9 @@ def train(federation: Federation, course: Course, clusters: list[Members]) -> li
             if average:
                 curator.advance(one, average)
             is_final = role == "final"
-            accuracy = federation.checkpoint(one.members, number, one.model) if is_final else None
+            accuracy = (
+                federation.measure_progress(one.members, number, one.model) if is_final else None
+            )
             federation.end_round(role, one.members, number, accuracy)
     return [one.model for one in trainings]
 
@@ -42,21 +45,22 @@ def train(federation: Federation, course: Course, clusters: list[Members]) -> li
 def one_training(
     config: Config,
     *,
-    alone: int,
-    checkpoints: int = CHECKPOINTS,
+    alone: Rule | None = None,
     share: float = 1.0,
     rounds: int | None = None,
+    checkpoints: int = CHECKPOINTS,
 ) -> Budget:
-    """A budget for the final training: by secure sums, or with so many gradients a step `alone`.
+    """A budget for the final training: by secure sums, or by each client `alone` under this rule.
 
     It is for the config's rounds, less those that a client sits out, unless `rounds` is given.
     """
-    turns, by_client = rounds or most_turns(config), bool(alone)
+    releases, by_client = rounds or most_turns(config), alone is not None
     if config.privacy.unit == "client":
-        return {"final": Allowance(share, turns, by_client=by_client)}
-    steps = turns * (alone * config.dp_sgd.steps or 1)
+        return {"final": Allowance(share, releases, by_client=by_client)}
+    if alone:
+        releases *= config.dp_sgd.steps * alone.gradients
     return {
-        "final": Allowance(share, steps, rate=config.dp_sgd.sample_rate, by_client=by_client),
+        "final": Allowance(share, releases, rate=config.dp_sgd.sample_rate, by_client=by_client),
         "progress": Allowance(1.0, min(checkpoints, config.rounds), "validation"),
     }
 

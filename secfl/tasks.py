@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,10 @@ Start = Weights | int
 
 Members = tuple[int, ...]
 """Client numbers, ascending."""
+
+Reply = Literal["done", "answer", "upload", "mean", "test", "row"]
+"""How a task's result comes back: not at all; in the clear to both servers, or to server 0; or in
+shares, as a part of a mean, of the sum of test accuracies, or of a matrix."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _TASKS: dict[str, Callable[..., Any]] = {}

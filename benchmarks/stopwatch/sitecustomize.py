@@ -26,11 +26,12 @@ def timed(kind, function):
 
 
 if "PMI_RANK" in os.environ:
-    from secfl import enrolment, experiment, tasks
+    from secfl import tasks
     from secfl.methods import clustered
     from secfl.parties import client, encryption
     from secfl.privacy import record_level
     from secfl.protocols.aggregation import RunningSum
+    from secfl.run import enrolment, experiment
 
     for owner, names in (
         (encryption._Direction, ["seal", "unseal", "vouch", "verify"]),

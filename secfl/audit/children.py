@@ -8,17 +8,11 @@ from subprocess import DEVNULL, PIPE
 
 from secfl.audit.folder import JSON
 from secfl.errors import RunError
-
-
-def python_command() -> list[str]:
-    """-P keeps a user's random.py out of a child, unless this secfl itself came from there."""
-    return [sys.executable] if Path(__file__).parents[2] == Path.cwd() else [sys.executable, "-P"]
+from secfl.run.launcher import mpiexec, python_command
 
 
 def start_ranks(folder: Path, seed: int, quick: bool) -> int:
     """Run the audit under mpiexec, and return its exit status."""
-    from secfl.launcher import mpiexec
-
     audit = ["-m", "secfl", "audit", f"--out={folder}", f"--seed={seed}", *["--quick"] * quick]
     command = [*mpiexec(), "-n", "3", *python_command(), *audit]
     # In a session of its own, Ctrl-C reaches only us, and the launcher's complaints are dropped.

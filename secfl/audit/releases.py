@@ -7,11 +7,11 @@ import numpy as np
 from secfl.audit import wire
 from secfl.audit.client_jobs import mean_job
 from secfl.audit.harness import Bench
+from secfl.config.section import QUORUM
+from secfl.config.settings import Privacy
 from secfl.privacy import mechanisms
 from secfl.privacy.ledger import Allowance, Ledger
 from secfl.protocols.ring import Array
-from secfl.section import QUORUM
-from secfl.settings import Privacy
 
 _ALLOWANCE, _SENSITIVITY = "audit", 0.5
 

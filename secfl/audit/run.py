@@ -7,7 +7,7 @@ from secfl.audit.run_record import Record
 
 def check_run(record: Record) -> list[Check]:
     checks = [_summary(record), run_openings.check(record)]
-    if record.config.privacy.unit == "none":
+    if not record.config.privacy.is_on:
         return checks
     checks += [run_ledgers.check(record), run_epsilon.check(record)]
     if missing := sorted(record.participants - record.ledgers.keys()):

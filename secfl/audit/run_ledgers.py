@@ -7,13 +7,13 @@ from itertools import accumulate
 
 from secfl.audit.report import Check, Row
 from secfl.audit.run_record import Record
-from secfl.config import method_plan
+from secfl.config.loading import method_plan
+from secfl.config.settings import Config
+from secfl.federation.openings import declared
 from secfl.methods import METHODS
-from secfl.openings import declared
 from secfl.privacy import prototypes
 from secfl.privacy.ledger import Budget, Release
 from secfl.privacy.mechanisms import MARGIN
-from secfl.settings import Config
 
 NAME = "Ledgers"
 METHOD = (

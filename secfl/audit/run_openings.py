@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from secfl.audit.report import Check, Row, as_text
 from secfl.audit.run_record import Record, Seen
-from secfl.openings import Declared, Kind, Opened, declared
-from secfl.settings import Config
+from secfl.config.settings import Config
+from secfl.federation.openings import Declared, Kind, Opened, declared
 
 NAME = "Openings"
 METHOD = (

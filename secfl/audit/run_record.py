@@ -9,15 +9,15 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from secfl import storage
-from secfl.config import MAX_BYTES, load_config
+from secfl.config.loading import MAX_BYTES, load_config
+from secfl.config.settings import Config
+from secfl.disk import storage
+from secfl.disk.files import read_text
+from secfl.disk.run_folder import RunFolder, Summary
 from secfl.errors import ConfigError, RunError
-from secfl.files import read_text
+from secfl.federation.openings import Opened
 from secfl.methods import METHODS
-from secfl.openings import Opened
 from secfl.privacy.ledger import Part, Release
-from secfl.run_folder import RunFolder, Summary
-from secfl.settings import Config
 
 T = TypeVar("T")
 

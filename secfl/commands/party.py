@@ -51,13 +51,13 @@ def party(
     """
     import logging
 
-    from secfl.config import load_config
-    from secfl.display import progress, show_summary
+    from secfl.config.loading import load_config
     from secfl.errors import ConfigError, RunError
-    from secfl.experiment import run_rank
     from secfl.parties import TlsLinks
     from secfl.parties.job import describe_error
     from secfl.parties.roster import FIRST_HOST
+    from secfl.report.display import progress, show_summary
+    from secfl.run.experiment import run_rank
 
     if out and resume:
         raise ConfigError("--resume names the folder already. Leave out --out.")
@@ -91,10 +91,10 @@ def party(
 
 def _check_folder(rank: int, out: Path | None, resume: Path | None) -> None:
     """Before the wait for the others. A new budget is never the server's choice alone."""
-    from secfl.client_folder import unfinished
+    from secfl.disk.client_folder import unfinished
+    from secfl.disk.run_folder import RunFolder
     from secfl.errors import RunError
     from secfl.parties.roster import FIRST_HOST
-    from secfl.run_folder import RunFolder
 
     client = rank - FIRST_HOST
     if rank == 0 and resume:

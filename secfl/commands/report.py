@@ -22,12 +22,12 @@ def report(
     ] = None,
 ) -> None:
     """Compare finished runs in a table and on a page, or write one run's page again."""
-    from secfl import storage
-    from secfl.display import show_comparison, show_lines
+    from secfl.disk import storage
+    from secfl.disk.run_folder import RunFolder
     from secfl.errors import RunError, printable
     from secfl.report import PAGE
+    from secfl.report.display import show_comparison, show_lines
     from secfl.report.reading import read_run
-    from secfl.run_folder import RunFolder
 
     if len(folders) > _MAX_RUNS:
         raise RunError(f"A report compares at most {_MAX_RUNS} runs, and {len(folders)} are named.")
@@ -47,7 +47,7 @@ def report(
 
 def _spare(path: Path) -> Path:
     """`path`, if it is free or holds an earlier report."""
-    from secfl import storage
+    from secfl.disk import storage
     from secfl.errors import RunError
 
     with storage.using(path):

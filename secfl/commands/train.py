@@ -34,13 +34,13 @@ def train(
 
     It starts the MPI ranks itself, unless it was started by mpirun.
     """
-    from secfl.config import load_config
+    from secfl.config.loading import load_config
     from secfl.errors import ConfigError, printable
 
     if resume and out:
         raise ConfigError("--resume names the run's folder. Leave out --out.")
     if resume and not file:  # under mpirun, other machines may have no such folder: give the file
-        from secfl.run_folder import RunFolder
+        from secfl.disk.run_folder import RunFolder
 
         file = (RunFolder(resume) if is_rank() else RunFolder.reopen(resume)).config
     config = load_config(file, overrides or ())
@@ -49,15 +49,15 @@ def train(
     if is_rank() and ranks is not None:
         raise ConfigError("Under mpirun, its -n sets the number of ranks. Leave out --ranks.")
     if dry_run:
-        from secfl.display import show_lines
-        from secfl.dry_run import describe
-        from secfl.launcher import count_ranks
+        from secfl.report.display import show_lines
+        from secfl.run.dry_run import describe
+        from secfl.run.launcher import count_ranks
 
         show_lines(list(describe(config, count_ranks(config.data.clients, ranks))))
         return
     from secfl.api import start
-    from secfl.display import progress, show_summary
-    from secfl.experiment import run_rank
+    from secfl.report.display import progress, show_summary
+    from secfl.run.experiment import run_rank
 
     try:
         with progress(redraw=not is_rank()) as watch:

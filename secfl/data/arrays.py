@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from secfl.data.idx import MAX_BYTES
 from secfl.data.schema import LARGEST
 from secfl.data.words import FILL
+from secfl.disk.files import reading
 from secfl.errors import DataError
-from secfl.files import reading
 
 _VALUES = ("x", "data", "features", "images", "inputs", "arr_0")
 _LABELS = ("y", "labels", "label", "target", "targets", "arr_1")

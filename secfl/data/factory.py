@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.config.plugins import describe, load_factory
+from secfl.config.section import MAX_RECORDS
 from secfl.data.table import MAX_VALUES
 from secfl.errors import DataError
-from secfl.plugins import describe, load_factory
-from secfl.section import MAX_RECORDS
 
 _MAX_VALUES = 4 * MAX_VALUES
 

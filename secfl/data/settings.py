@@ -6,9 +6,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from secfl.config.plugins import names_a_factory
+from secfl.config.section import MAX_CLIENTS, MAX_RECORDS, QUORUM, Section
 from secfl.errors import ConfigError, DataError
-from secfl.plugins import names_a_factory
-from secfl.section import MAX_CLIENTS, MAX_RECORDS, QUORUM, Section
 
 MAX_CLASSES = 1000
 BUILT_IN = ("digits", "mnist", "fashion-mnist")

@@ -17,12 +17,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.config.section import MAX_RECORDS
 from secfl.data.numbers import Notation, is_number
 from secfl.data.schema import LARGEST
 from secfl.data.words import FILL, Words, quoted
+from secfl.disk.files import reading
 from secfl.errors import DataError
-from secfl.files import reading
-from secfl.section import MAX_RECORDS
 
 MAX_BYTES = 2**32
 MAX_VALUES = 2**28

@@ -9,6 +9,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
+from secfl.config.plugins import describe, load_factory, names_a_factory
+from secfl.config.settings import Config, Model
 from secfl.data.partition import load_holdings
 from secfl.data.schema import Schema
 from secfl.errors import ConfigError, RunError
@@ -16,8 +18,6 @@ from secfl.learning.learner import Learner
 from secfl.learning.models import build_model, initialise
 from secfl.learning.network import Network
 from secfl.learning.trial import try_out
-from secfl.plugins import describe, load_factory, names_a_factory
-from secfl.settings import Config, Model
 
 
 def build_learners(

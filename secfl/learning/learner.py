@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from secfl.client_folder import ClientFolder
-from secfl.config import method_plan, method_settings
+from secfl.config.loading import method_plan, method_settings
+from secfl.config.settings import Config, Training
 from secfl.data.partition import Holding
 from secfl.data.schema import Records, Schema
+from secfl.disk.client_folder import ClientFolder
 from secfl.learning.clipping import clip_rows, clipped_sum
 from secfl.learning.network import Batch, Loss, Network
 from secfl.learning.rules import SGD, Rule
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.units import UNITS
 from secfl.seeds import derive_seed
-from secfl.settings import Config, Training
 from secfl.tasks import Arrays, Start, Weights
 
 Part = Literal["training", "validation", "test"]

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from secfl.config.plugins import describe
+from secfl.config.settings import Config
 from secfl.data.schema import Schema
 from secfl.errors import ConfigError
 from secfl.learning.network import Network
-from secfl.plugins import describe
-from secfl.settings import Config
 
 _RECORDS = 5
 

@@ -9,8 +9,8 @@ import pkgutil
 import re
 from types import ModuleType
 
+from secfl.config.plugins import MODULE, load_module
 from secfl.errors import ConfigError
-from secfl.plugins import MODULE, load_module
 
 METHODS: dict[str, ModuleType] = {
     found.name: importlib.import_module(f"{__name__}.{found.name}")

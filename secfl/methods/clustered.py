@@ -14,18 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from secfl.config.section import CHECKPOINTS, MAX_CLIENTS, QUORUM, Section
+from secfl.config.settings import Config, Noise
 from secfl.errors import ConfigError
 from secfl.outcome import Cluster, Gain, Node, Outcome
 from secfl.privacy.interface import Contribution, Course, Plan, Reveals
 from secfl.privacy.ledger import Allowance
 from secfl.protocols import two_means, two_means_as_described
-from secfl.section import CHECKPOINTS, MAX_CLIENTS, QUORUM, Section
-from secfl.settings import Config, Noise
 from secfl.steps import local_update, prototype_pull, train
 from secfl.tasks import Arrays, Members, Start, task
 
 if TYPE_CHECKING:
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
     from secfl.learning.learner import Learner
 
 
@@ -107,9 +107,8 @@ class Settings(Section):
 def plan(config: Config, settings: Settings) -> Plan:
     """A client lies on one path down the tree, so siblings' releases do not add up."""
     rounds, rate = _probe_rounds(config, settings), config.dp_sgd.sample_rate
-    # Each split takes at least `min_size` clients from a path.
-    splits = min(settings.max_depth, max(config.data.clients // settings.min_size - 1, 0))
-    splits, probes = (0, 0) if settings.true_groups else (splits, splits + 1)
+    splits = _most_splits(config, settings)
+    probes = splits and splits + 1
     budget = {
         "signature": Allowance(_SIGNATURE * bool(splits), splits * (rounds - 1), rate=rate),
         "split": Allowance(_SPLIT * bool(splits), splits, by_client=True),
@@ -128,19 +127,27 @@ def plan(config: Config, settings: Settings) -> Plan:
 
 
 def run(federation: Federation, settings: Settings) -> Outcome:
-    method = Method(federation, settings)
+    search = Search(federation, settings)
     everyone, groups = federation.clients, federation.config.data.groups
     if settings.true_groups:
         tree, partition = None, [everyone[group::groups] for group in range(groups)]
+    elif not _most_splits(federation.config, settings):
+        tree, partition = None, [everyone]
     else:
-        [model] = method.probe([everyone])
-        tree = method.grow(method.evaluate(everyone, model), model)
+        [model] = search.probe([everyone])
+        tree = search.grow(search.evaluate(everyone, model), model)
         partition = sorted(select(tree)[0])
     # Steps 8 and 9: the servers keep one fully trained model a cluster.
     models = train(federation, _course(settings, "final", federation.config.rounds), partition)
     return Outcome(
-        list(map(Cluster, partition, models)), tree, unplaced=tuple(sorted(method.unplaced))
+        list(map(Cluster, partition, models)), tree, unplaced=tuple(sorted(search.unplaced))
     )
+
+
+def _most_splits(config: Config, settings: Settings) -> int:
+    """On one path down the tree. Each takes at least `min_size` clients from it."""
+    possible = max(config.data.clients // settings.min_size - 1, 0)
+    return 0 if settings.true_groups else min(settings.max_depth, possible)
 
 
 def _probe_rounds(config: Config, settings: Settings) -> int:
@@ -163,7 +170,7 @@ class Split(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Method:
+class Search:
     """The servers' steps."""
 
     federation: Federation

@@ -13,16 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from secfl.config.section import MAX_CLIENTS, QUORUM, Section
+from secfl.config.settings import Config, Training
 from secfl.errors import ConfigError
+from secfl.federation.sampling import most_turns
 from secfl.learning.rules import SGD, Rule, WeightedSam
 from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Contribution, Plan, Reveals
 from secfl.privacy.ledger import Allowance
 from secfl.privacy.mechanisms import Derived
-from secfl.sampling import most_turns
-from secfl.section import MAX_CLIENTS, QUORUM, Section
 from secfl.seeds import derive_seed
-from secfl.settings import Config, Training
 from secfl.steps import one_training, prototype_pull
 from secfl.tasks import Arrays, Members, task
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from secfl.data.schema import Schema
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
     from secfl.learning.learner import Learner
     from secfl.learning.network import Batch
 
@@ -136,11 +136,11 @@ class Settings(Section):
 
 def plan(config: Config, settings: Settings) -> Plan:
     means = _MEANS * settings.uses_prototypes
-    budget = one_training(config, alone=settings.rule.gradients, share=1 - means)
+    budget = one_training(config, alone=settings.rule, share=1 - means)
     if means:
         budget["means"] = Allowance(means, most_turns(config))
     # Without noise, one bit a class is opened: whether it has enough holders.
-    reveals: Reveals = {"reveal": "servers"} if means and config.privacy.unit == "none" else {}
+    reveals: Reveals = {"reveal": "servers"} if means and not config.privacy.is_on else {}
     return Plan(budget, own_models=True, derived=("logits",), reveals=reveals)
 
 
@@ -162,7 +162,7 @@ def run(federation: Federation, settings: Settings) -> Outcome:
         federation.ask(partial(learn, seed=seed, knowledge=knowledge, tau=tau), members)
         if number < rounds:
             knowledge |= global_knowledge(federation, members, number, settings)
-        accuracy = federation.checkpoint(everyone, number, None)
+        accuracy = federation.measure_progress(everyone, number, None)
         federation.end_round("final", everyone, number, accuracy)
     return Outcome([Cluster(everyone, model=None)])
 

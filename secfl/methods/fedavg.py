@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from secfl.config.section import Section
+from secfl.config.settings import Config, Noise
 from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Course, Plan
-from secfl.section import Section
-from secfl.settings import Config, Noise
 from secfl.steps import local_update, one_training, train
 
 if TYPE_CHECKING:
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
 
 
 class Settings(Section):
@@ -25,7 +25,7 @@ class Settings(Section):
 
 
 def plan(config: Config, settings: Settings) -> Plan:
-    return Plan(one_training(config, alone=False), _course(config, settings), protects_clients=True)
+    return Plan(one_training(config), _course(config, settings), protects_clients=True)
 
 
 def run(federation: Federation, settings: Settings) -> Outcome:

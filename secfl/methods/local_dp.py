@@ -14,20 +14,21 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from secfl.config.section import MAX_CLIENTS, QUORUM, Section
+from secfl.config.settings import Config, Noise
 from secfl.errors import ConfigError
+from secfl.learning.rules import SGD
 from secfl.outcome import Cluster, Outcome
 from secfl.privacy.interface import Plan
 from secfl.privacy.mechanisms import Bounded, add_noise, clip_norm
 from secfl.protocols import Generator
-from secfl.section import MAX_CLIENTS, QUORUM, Section
-from secfl.settings import Config, Noise
 from secfl.steps import one_training
 from secfl.tasks import Start, Weights, from_vector, task, to_vector
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
     from secfl.learning.learner import Learner
     from secfl.learning.network import Batch
 
@@ -82,7 +83,7 @@ class Settings(Section):
 
 def plan(config: Config, settings: Settings) -> Plan:
     return Plan(
-        one_training(config, alone=True, checkpoints=1), protects_clients=True, uploads=("upload",)
+        one_training(config, alone=SGD, checkpoints=1), protects_clients=True, uploads=("upload",)
     )
 
 

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
+from secfl.config.settings import Config
 from secfl.errors import BudgetError
+from secfl.federation.means import Average, Sum
 from secfl.learning.rules import SGD, Rule
-from secfl.means import Average, Sum
-from secfl.privacy.interface import Contribution, Course, Progress
+from secfl.privacy.interface import ClusterState, Contribution, Course
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import Bounded, clip_norm, entrust, sum_plan
 from secfl.privacy.sums import prepare
 from secfl.protocols import MeanPlan
-from secfl.settings import Config
 from secfl.tasks import Arrays, Members, from_vector, to_vector
 
 if TYPE_CHECKING:
-    from secfl.enrolment import Census
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
     from secfl.learning.learner import Learner
     from secfl.learning.network import Loss
+    from secfl.run.enrolment import Census
 
 
 def _describes_the_client(*_: object) -> NoReturn:
@@ -39,15 +39,15 @@ def mean_plan(
 class Curator:
     federation: Federation
 
-    def request(self, course: Course, progress: Progress, number: int) -> Sum:
+    def request(self, course: Course, state: ClusterState, number: int) -> Sum:
         federation, config = self.federation, self.federation.config
-        multiplier = prepare(federation, course, progress)
-        plan = mean_plan(config, federation.census, course, progress.members, multiplier)
-        return course.request(config, progress, number, plan)
+        multiplier = prepare(federation, course, state)
+        plan = mean_plan(config, federation.census, course, state.members, multiplier)
+        return course.request(config, state, number, plan)
 
-    def advance(self, progress: Progress, average: Average) -> None:
+    def advance(self, state: ClusterState, average: Average) -> None:
         """By the mean update. Weights are equal: a heavier client would need more noise."""
-        weights = progress.weights
+        weights = state.weights
         weights.update(from_vector(to_vector(weights) + average.values["update"], weights))
 
     def count(self, allowance: str, call: partial[Contribution], members: Members) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from secfl.config.settings import Config
 from secfl.privacy.interface import Plan
-from secfl.settings import Config
 
 
 @dataclass(frozen=True)

@@ -13,21 +13,21 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.config.section import QUORUM
+from secfl.config.settings import Config
+from secfl.federation.means import Average, Sum
+from secfl.federation.sampling import invited
 from secfl.learning.rules import SGD, Rule
-from secfl.means import Average, Sum
 from secfl.privacy.ledger import Budget, Ledger
 from secfl.privacy.mechanisms import Bounded, Derived
 from secfl.protocols import MeanPlan
-from secfl.sampling import invited
-from secfl.section import QUORUM
 from secfl.seeds import derive_seed
-from secfl.settings import Config
 from secfl.tasks import Arrays, Members, Start, Weights
 
 if TYPE_CHECKING:
-    from secfl.enrolment import Census
     from secfl.learning.learner import Learner
     from secfl.learning.network import Loss
+    from secfl.run.enrolment import Census
 
 Contribution = Arrays | Bounded | Derived
 """A client's part in a secure sum."""
@@ -50,18 +50,18 @@ class Course:
     embedding_clip: float | None = None
     """Set if `update` uses class means. Where they are released, it is also given `released`."""
 
-    def request(self, config: Config, progress: Progress, number: int, plan: MeanPlan) -> Sum:
+    def request(self, config: Config, state: ClusterState, number: int, plan: MeanPlan) -> Sum:
         """One round's sum, from the members that it samples."""
-        members = progress.members
+        members = state.members
         seed = derive_seed(config.seed, self.role, members, number)
-        call = partial(self.update, model=progress.model, seed=seed)
-        if progress.released:
-            call = partial(call, released=progress.released)
+        call = partial(self.update, model=state.model, seed=seed)
+        if state.released:
+            call = partial(call, released=state.released)
         return Sum(self.role, call, invited(config, self.role, members, number), plan)
 
 
 @dataclass
-class Progress:
+class ClusterState:
     """One cluster on its way through a course. A checkpoint holds the three dicts."""
 
     members: Members
@@ -122,10 +122,10 @@ class Released(NamedTuple):
 class Curator(Protocol):
     """A release is None, or empty, if too few clients took part or the unit allows none."""
 
-    def request(self, course: Course, progress: Progress, number: int) -> Sum:
+    def request(self, course: Course, state: ClusterState, number: int) -> Sum:
         """What to ask of a cluster in one round."""
 
-    def advance(self, progress: Progress, average: Average) -> None:
+    def advance(self, state: ClusterState, average: Average) -> None:
         """Move the cluster's model by what was opened."""
 
     def release(

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from secfl.config.settings import Privacy
 from secfl.errors import BudgetError
 from secfl.privacy.accounting import Accountant, accountant_for, multiplier_for
-from secfl.settings import Privacy
 
 Part = Literal["training", "validation"]
 """A record is in one part only, so each part has the whole budget."""
@@ -52,7 +52,7 @@ class Ledger:
         self._to_make = Counter({name: a.releases for name, a in budget.items()})
         self._write: Callable[[Line], None] = lambda _: None
 
-    def keep(self, lines: Iterable[Line], write: Callable[[Line], None]) -> None:
+    def restore(self, lines: Iterable[Line], write: Callable[[Line], None]) -> None:
         """Replay the lines written before a crash, and `write` one before each release."""
         for line in lines:
             if "extend" in line:

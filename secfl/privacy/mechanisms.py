@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.config.section import QUORUM
 from secfl.errors import BudgetError
 from secfl.privacy.ledger import Ledger, Part, Release
 from secfl.protocols import Generator, MeanPlan
-from secfl.section import QUORUM
 from secfl.tasks import Arrays
 
 _ROUNDING, _FLOATS = 0.009, 0.001

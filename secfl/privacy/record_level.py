@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.config.section import QUORUM
+from secfl.config.settings import Config, DpSgd
+from secfl.federation.means import Average, Sum
 from secfl.learning.rules import SGD, Rule
-from secfl.means import Average, Sum
-from secfl.privacy.interface import Contribution, Counts, Course, Progress, Released
+from secfl.privacy.interface import ClusterState, Contribution, Counts, Course, Released
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import (
     Bounded,
@@ -26,15 +28,13 @@ from secfl.privacy.mechanisms import (
 from secfl.privacy.prototypes import SENSITIVITY, clipped_class_sums, noised_means
 from secfl.privacy.sums import prepare, quotes
 from secfl.protocols import MeanPlan
-from secfl.section import QUORUM
-from secfl.settings import Config, DpSgd
 from secfl.tasks import Arrays, Members, Start, Weights, as_weights, to_vector
 
 if TYPE_CHECKING:
-    from secfl.enrolment import Census
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
     from secfl.learning.learner import Learner
     from secfl.learning.network import Loss
+    from secfl.run.enrolment import Census
 
 
 def descend(
@@ -63,21 +63,19 @@ def mean_plan(
 class Curator:
     federation: Federation
 
-    def request(self, course: Course, progress: Progress, number: int) -> Sum:
+    def request(self, course: Course, state: ClusterState, number: int) -> Sum:
         """One gradient step a round. Class means are released once, half way."""
-        federation, config, members = self.federation, self.federation.config, progress.members
-        multiplier = prepare(federation, course, progress)
+        federation, config, members = self.federation, self.federation.config, state.members
+        multiplier = prepare(federation, course, state)
         if course.embedding_clip and number == course.rounds // 2 + 1:
-            progress.released.update(
-                self.class_means(members, progress.model, course.embedding_clip)
-            )
+            state.released.update(self.class_means(members, state.model, course.embedding_clip))
         plan = mean_plan(config, federation.census, course, members, multiplier)
-        return course.request(config, progress, number, plan)
+        return course.request(config, state, number, plan)
 
-    def advance(self, progress: Progress, average: Average) -> None:
-        settings, weights = self.federation.config.dp_sgd, progress.weights
+    def advance(self, state: ClusterState, average: Average) -> None:
+        settings, weights = self.federation.config.dp_sgd, state.weights
         records = sum(self.federation.census.training[client] for client in average.clients)
-        weights.update(descend(settings, weights, progress.velocity, average.sums, records))
+        weights.update(descend(settings, weights, state.velocity, average.sums, records))
 
     def release(
         self, allowance: str, call: partial[Contribution], members: Members, sensitivity: float

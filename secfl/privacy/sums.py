@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
+from secfl.config.section import MAX_RECORDS
 from secfl.errors import RunError
-from secfl.privacy.interface import Course, Progress
+from secfl.privacy.interface import ClusterState, Course
 from secfl.protocols import MeanPlan
-from secfl.section import MAX_RECORDS
 from secfl.tasks import Members, Weights, task
 
 if TYPE_CHECKING:
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
     from secfl.learning.learner import Learner
 
 _MULTIPLIER = Annotated[float, Field(gt=0, le=1e12)] | None
@@ -32,18 +32,18 @@ def quotes(federation: Federation, allowance: str, members: Members) -> dict[int
     return {client: multiplier for client, multiplier in answers.items() if multiplier}
 
 
-def prepare(federation: Federation, course: Course, progress: Progress) -> float:
+def prepare(federation: Federation, course: Course, state: ClusterState) -> float:
     """Give a cluster weights if it has none, and return its rounds' noise multiplier."""
-    if not progress.weights:
+    if not state.weights:
         # Servers have no torch, so one member draws the weights from their seed.
-        call = partial(draw_weights, start=progress.start)
-        progress.weights.update(federation.ask_one(call, progress.members))
-    if progress.multiplier is None:
-        federation.wait_for(progress.members)
-        if not (multipliers := quotes(federation, course.role, progress.members)):
+        call = partial(draw_weights, start=state.start)
+        state.weights.update(federation.ask_one(call, state.members))
+    if state.multiplier is None:
+        federation.wait_for(state.members)
+        if not (multipliers := quotes(federation, course.role, state.members)):
             raise RunError(f"No client that answered has a {course.role} release left to make.")
-        progress.multiplier = max(multipliers.values())
-    return progress.multiplier
+        state.multiplier = max(multipliers.values())
+    return state.multiplier
 
 
 @task

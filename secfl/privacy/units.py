@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from secfl.config.settings import Config
 from secfl.privacy import client_level, record_level, unprotected
 from secfl.privacy.interface import Curator, Guard, MeanPlanner
 from secfl.privacy.ledger import Ledger
-from secfl.settings import Config
 
 if TYPE_CHECKING:
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
 
 
 class Unit(NamedTuple):

@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.config.section import QUORUM
+from secfl.config.settings import Config
+from secfl.federation.means import Average, Sum
 from secfl.learning.rules import SGD, Rule
-from secfl.means import Average, Sum
 from secfl.parties import RowQuorum
-from secfl.privacy.interface import Contribution, Counts, Course, Progress, Released
+from secfl.privacy.interface import ClusterState, Contribution, Counts, Course, Released
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.prototypes import exact_class_sums, exact_means
 from secfl.privacy.sums import count_plan
 from secfl.protocols import MeanPlan
-from secfl.section import QUORUM
-from secfl.settings import Config
 from secfl.tasks import Arrays, Members, Start, as_weights
 
 if TYPE_CHECKING:
-    from secfl.enrolment import Census
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
     from secfl.learning.learner import Learner
     from secfl.learning.network import Loss
+    from secfl.run.enrolment import Census
 
 
 def mean_plan(
@@ -47,17 +47,15 @@ def mean_plan(
 class Curator:
     federation: Federation
 
-    def request(self, course: Course, progress: Progress, number: int) -> Sum:
+    def request(self, course: Course, state: ClusterState, number: int) -> Sum:
         config, census = self.federation.config, self.federation.census
-        members = self.federation.invite(course.role, progress.members, number)
-        terms = course.request(config, progress, number, mean_plan(config, census, course, members))
-        return replace(
-            terms, weights=dict(enumerate(census.training)) if course.by_records else None
-        )
+        members = self.federation.invite(course.role, state.members, number)
+        terms = course.request(config, state, number, mean_plan(config, census, course, members))
+        return terms._replace(weights=census.training if course.by_records else None)
 
-    def advance(self, progress: Progress, average: Average) -> None:
+    def advance(self, state: ClusterState, average: Average) -> None:
         """The mean of the members' locally trained models."""
-        progress.weights.update(as_weights(average.values))
+        state.weights.update(as_weights(average.values))
 
     def release(
         self, allowance: str, call: partial[Contribution], members: Members, sensitivity: float

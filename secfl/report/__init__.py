@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from secfl import storage
-from secfl.run_folder import RunFolder
+from secfl.disk import storage
+from secfl.disk.run_folder import RunFolder
 
 PAGE = "report.html"
 

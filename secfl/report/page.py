@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from secfl import pages, storage
+from secfl import pages
+from secfl.disk import storage
 from secfl.outcome import Phase
 from secfl.privacy.guarantee import in_words
 from secfl.report import comparison, figures, words

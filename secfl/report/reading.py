@@ -11,13 +11,13 @@ from typing import Any
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from secfl import storage
+from secfl.disk import storage
+from secfl.disk.files import read_text
+from secfl.disk.run_folder import RunFolder, Summary
 from secfl.errors import RunError
-from secfl.files import read_text
 from secfl.outcome import Node, Round
 from secfl.privacy.ledger import Part
 from secfl.report.words import brief
-from secfl.run_folder import RunFolder, Summary
 from secfl.tasks import Members
 
 Curve = dict[int, float]

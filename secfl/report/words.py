@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Iterator
 
+from secfl.disk.run_folder import Summary
 from secfl.errors import printable
 from secfl.outcome import Gain, Node
-from secfl.run_folder import Summary
 from secfl.tasks import Members
 
 _MAX_LISTED = 24

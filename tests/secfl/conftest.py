@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
-from secfl.config import load_config
+from secfl.config.loading import load_config
 from secfl.data.partition import load_holdings
 from secfl.learning.architectures import build_network
 from secfl.learning.learner import Learner

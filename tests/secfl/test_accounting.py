@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from secfl.config import load_config, method_plan
+from secfl.config.loading import load_config, method_plan
+from secfl.config.settings import Privacy
 from secfl.errors import BudgetError
 from secfl.privacy.accounting import Renyi
 from secfl.privacy.ledger import Allowance, Ledger, Release
-from secfl.settings import Privacy
 
 EPSILONS = [0.1, 0.5, 1, 3, 8, 20, 50]
 

@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-from secfl.aggregation import AGGREGATIONS
-from secfl.calls import Call
-from secfl.means import Sum
+from secfl.federation.aggregation import AGGREGATIONS
+from secfl.federation.calls import Call
+from secfl.federation.means import Sum
 from secfl.parties import run_federation
 from secfl.protocols import MeanPlan
 
@@ -27,7 +27,7 @@ def server_side(server, aggregation):
         return aggregation.mean(server, Call(MEMBERS, number, math.inf), terms)
 
     if server.party in aggregation.servers:
-        exact = mean(1, EXACT, dict(enumerate(WEIGHTS)))
+        exact = mean(1, EXACT, WEIGHTS)
         noises = [mean(number, NOISY).values["w"] for number in (2, 3)]
         if server.party == 0:
             deviation, correlation = float(noises[0].std()), np.corrcoef(noises)[0, 1]

@@ -1,5 +1,8 @@
 """The method's steps one by one, against formulas written out in NumPy."""
 
+from functools import partial
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -13,6 +16,9 @@ from secfl.methods.clustered import (
     signature,
 )
 from secfl.outcome import Gain, Node
+from secfl.privacy.interface import Course
+from secfl.seeds import derive_seed
+from secfl.steps import train
 
 
 @pytest.fixture
@@ -87,6 +93,13 @@ def test_the_score_is_the_mean_and_standard_error_of_the_paired_differences(make
     assert differences.mean() != 0
     assert gain.mean == pytest.approx(differences.mean())
     assert gain.error == pytest.approx(differences.std() / np.sqrt(len(y)))
+
+
+def test_every_training_starts_from_weights_of_its_own():
+    federation = mock.Mock(seed=partial(derive_seed, 0), rounds=lambda *_: ())
+    courses = [Course(role, 0, None, 0.0) for role in ("signature", "probe", "final")]
+    starts = [start for course in courses for start in train(federation, course, [A + B, A, B])]
+    assert len(set(starts)) == 9
 
 
 def test_noise_in_the_counts_seldom_passes_for_a_gain(rng):

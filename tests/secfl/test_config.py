@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from secfl.config import load_config, to_toml
+from secfl.config.loading import load_config, to_toml
 from secfl.protocols import SecflError
 
 ROOT = Path(__file__).parents[2]

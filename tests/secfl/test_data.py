@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from secfl.config import load_config
+from secfl.config.loading import load_config
 from secfl.data.idx import read_idx
 from secfl.data.partition import load_holdings
 from secfl.data.settings import Data

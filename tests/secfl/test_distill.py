@@ -2,6 +2,7 @@
 
 import copy
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,14 +11,23 @@ from safetensors.torch import load_file
 from scipy.special import softmax
 from torch import nn
 
-from secfl.config import load_config
+from secfl.config.loading import load_config
 from secfl.data.partition import load_holdings, load_public
 from secfl.errors import BudgetError, ConfigError
 from secfl.learning.network import Network
 from secfl.learning.rules import SGD, WeightedSam
-from secfl.methods.distill import distil, learn, pseudo_data, sample_weights, samples_of
+from secfl.methods import distill
+from secfl.methods.distill import (
+    distil,
+    learn,
+    pseudo_data,
+    sample_weights,
+    samples_of,
+    weighted_logits,
+)
 from secfl.predict import predict_file
 from secfl.privacy.mechanisms import Derived
+from secfl.privacy.prototypes import noised_means
 from secfl.protocols import MeanPlan
 
 PLAIN = ("method=distill", "privacy.unit=none", "data.partition=iid")
@@ -125,6 +135,57 @@ def test_distilling_follows_tau_times_kl_plus_the_rest_times_cross_entropy(learn
     )
 
 
+def test_a_round_distils_and_then_trains_with_the_pull_to_prototypes(learner_for, rng):
+    settings = (*PLAIN, *ONE_STEP, "distill.sharpness=0", "distill.prototype_weight=3")
+    learner, _ = learner_for(*settings)
+    learner.received["samples"] = rng.random((20, 1, 8, 8))
+    known = {"means": rng.random((10, 128)), "held": np.arange(10) < 5}
+    known |= {"logits": 5 * rng.normal(size=(20, 10)), "round": np.array(1)}
+    learner.received |= known
+    learner.load(None)
+    distil(learner, 7, 0.5, learner.settings)
+    model, labels = copy.deepcopy(learner.network.module), learner.labels
+    pull = (model[:-1](learner.inputs) - torch.tensor(known["means"])[labels]).square().mean(1)
+    loss = (
+        nn.functional.cross_entropy(model(learner.inputs), labels)
+        + 3 * (pull * (labels < 5)).mean()
+    )
+    expected = model[1].weight - 0.2 * torch.autograd.grad(loss, model[1].weight)[0]
+    learn(learner, seed=7, tau=0.5, knowledge=known)
+    np.testing.assert_allclose(learner.own["1.weight"], expected.detach(), atol=1e-6)
+
+    embeddings, logits = learner.outputs(learner.received["samples"])
+    weights, sent = sample_weights(embeddings, logits, known), weighted_logits(learner, number=1)
+    assert weights.min() < 0.5
+    np.testing.assert_allclose(sent.values["weights"], weights)
+    np.testing.assert_allclose(1024 * sent.values["logits"], weights[:, None] * logits)
+
+
+def test_the_servers_divide_by_the_weights_and_raise_tau_over_the_rounds():
+    config = load_config(
+        None, [*PLAIN, "rounds=4", "distill.prototype_weight=0", "distill.sample_weights=false"]
+    )
+    asked, federation = [], mock.Mock(config=config, census=mock.Mock(widths=[128]))
+    federation.rounds.return_value = range(1, 5)
+    federation.ask = lambda call, _: asked.append(call.keywords["tau"])
+    federation.derived_sums.return_value = {
+        "logits": np.array([[3.0]]) / 1024,
+        "weights": np.array([0.5]),
+    }
+    distill.run(federation, config.distill)
+    assert asked == [0, 0.25, 0.5, 0.75]
+    assert distill.global_knowledge(federation, (), 1, config.distill)["logits"].item() == 6
+
+
+def test_under_noise_a_class_with_a_small_count_has_no_prototype():
+    records = np.array([0, 90, 110, 1000])  # the noise in a mean of 100 values is 100 / records
+    known = noised_means(
+        {"embeddings": 0.05 * np.outer(records, np.ones(100)), "counts": records / 2}, 10, 4
+    )
+    assert known["held"].tolist() == [False, False, True, True]
+    np.testing.assert_allclose(known["means"][2:], 4 * 0.05)
+
+
 def test_only_a_privately_trained_model_may_answer_without_noise(learner_for):
     plan, values = MeanPlan(1, 3), {"x": np.ones(2)}
     guard = learner_for("method=distill")[0].guard
@@ -161,7 +222,9 @@ def test_different_embedding_widths_are_refused_before_training(secfl, tmp_path)
 
 def test_mixed_architectures_learn_and_each_client_predicts_with_its_own_model(train, tmp_path):
     settings = (*PLAIN, MIXED, "data.clients=3", "data.records=600", "rounds=4")
-    folder, summary = train(*settings, "training.learning_rate=0.1", "distill.samples=32")
+    folder, summary = train(
+        *settings, "training.learning_rate=0.1", "distill.samples=32", "aggregation=plain"
+    )
     assert summary["accuracy"] > 0.6
     assert summary["clusters"] == [[0], [1], [2]]
     assert len({len(load_file(path)) for path in (folder / "models").iterdir()}) == 3
@@ -222,7 +285,6 @@ def test_bytes_a_round_do_not_depend_on_the_model_and_are_under_2_percent_of_fed
 if __name__ == "__main__":
     from secfl.cli import main
     from secfl.learning.learner import Learner
-    from secfl.methods import distill
     from secfl.parties import Server
 
     prepare, keep, mean, opened = Learner.prepare, Learner.keep, Server.mean, {}

@@ -11,10 +11,10 @@ import time
 import numpy as np
 import pytest
 
-from secfl.config import load_config
+from secfl.config.loading import load_config
+from secfl.disk.run_folder import RunFolder
 from secfl.errors import RunError
 from secfl.predict import predict_file
-from secfl.run_folder import RunFolder
 
 # Python imports this on every rank. It spoils client 3's training once the class exists.
 FAULT = """

@@ -6,18 +6,18 @@ from functools import partial
 import numpy as np
 import pytest
 
-from secfl.aggregation import add_up
-from secfl.calls import answers_of
-from secfl.config import agreement, load_config
-from secfl.ending import accuracy_on_test
+from secfl.config.loading import agreement, load_config
 from secfl.errors import BudgetError, RunError
-from secfl.experiment import open_folder
+from secfl.federation.aggregation import add_up
+from secfl.federation.calls import answers_of
 from secfl.learning.architectures import build_learners
 from secfl.methods.local import train_alone
 from secfl.parties import Message
 from secfl.privacy.prototypes import exact_class_sums
+from secfl.run.ending import accuracy_on_test
+from secfl.run.experiment import open_folder
+from secfl.run.worker import work
 from secfl.tasks import as_text, describe
-from secfl.worker import work
 
 OPEN = partial(open_folder, name="run", run="id", begun=[]), "done"
 
@@ -82,7 +82,7 @@ def test_parties_must_agree_on_how_many_records_are_public_but_not_on_a_path():
 def test_a_first_upload_of_another_layout_does_not_displace_the_rest():
     arrays = [{"w": np.ones(3)}, {"w": np.ones(2, int)}, {}, *[{"w": np.ones(2)}] * 4]
     uploads = ((client, Message({}, values)) for client, values in enumerate(arrays))
-    sums, weight, counted = add_up(uploads, {client: client for client in range(7)}, needed=3)
+    sums, weight, counted = add_up(uploads, range(7), needed=3)
     assert (sums["w"].tolist(), weight, counted) == ([12, 12], 12, (3, 4, 5))
 
 

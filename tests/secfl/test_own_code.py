@@ -13,7 +13,7 @@ from safetensors.torch import load, load_file
 from torch import nn
 
 import secfl
-from secfl.config import load_config
+from secfl.config.loading import load_config
 from secfl.errors import ConfigError
 from secfl.learning.architectures import build_learners
 from secfl.steps import local_update

@@ -160,7 +160,7 @@ def test_clients_that_noise_their_own_training_learn_within_the_budget(
 
 if __name__ == "__main__":
     from secfl.cli import main
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
     from secfl.parties import Client, Server
 
     notes = defaultdict(list, sent={})

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from secfl.errors import BudgetError
-from secfl.federation import validate
+from secfl.federation.clients import validate
 from secfl.methods.clustered import compare, prototype_update
 from secfl.methods.local_dp import divergence
 from secfl.privacy.mechanisms import Bounded, add_noise, poisson_sample, sum_plan

@@ -11,12 +11,12 @@ import pytest
 from typer.testing import CliRunner
 
 from secfl.cli import app
+from secfl.disk.run_folder import RunFolder
 from secfl.outcome import Round
 from secfl.protocols import SecflError
 from secfl.report import figures, write_report
 from secfl.report.comparison import cautions, differences
 from secfl.report.reading import read_run
-from secfl.run_folder import RunFolder
 
 ODD = "<b>$\\bad{$ [red]\x1b[2J"
 

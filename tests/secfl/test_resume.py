@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from secfl.config import load_config, method_plan
+from secfl.config.loading import load_config, method_plan
 from secfl.errors import BudgetError
+from secfl.federation.sampling import invited, most_turns
 from secfl.privacy.ledger import Ledger, Release
-from secfl.sampling import invited, most_turns
 
 SMALL = ("model.hidden=16", "data.records=900")
 
@@ -52,12 +52,12 @@ def test_a_ledger_is_written_before_the_release_and_replayed_whole():
     config = load_config()
     budget, written = method_plan(config).budget, []
     ledger, replayed = Ledger(config.privacy, budget), Ledger(config.privacy, budget)
-    ledger.keep([], written.append)
+    ledger.restore([], written.append)
     for _ in range(2):
         ledger.charge(Release("split", "training", ledger.multiplier("split"), 1.0))
         assert ledger.is_used_up("split")
         ledger.extend("split", 1)
-    replayed.keep(json.loads(json.dumps(written)), lambda _: pytest.fail("nothing is new"))
+    replayed.restore(json.loads(json.dumps(written)), lambda _: pytest.fail("nothing is new"))
     assert replayed.statement() == ledger.statement()
     fresh = Ledger(config.privacy, budget).multiplier("final")
     assert replayed.multiplier("final") == ledger.multiplier("final")
@@ -67,7 +67,7 @@ def test_a_ledger_is_written_before_the_release_and_replayed_whole():
     def full_disk(_):
         raise BudgetError("no space")
 
-    ledger.keep([], full_disk)
+    ledger.restore([], full_disk)
     with pytest.raises(BudgetError, match="no space"):
         ledger.charge(Release("final", "training", 100.0, 1.0))
     assert ledger.statement() == replayed.statement()
@@ -172,8 +172,8 @@ if __name__ == "__main__":
 
     fault = os.environ["FAULT"].split()
     if fault and int(os.environ["PMI_RANK"]) >= 3:
+        from secfl.disk.run_folder import RunFolder
         from secfl.learning.learner import Learner
-        from secfl.run_folder import RunFolder
 
         seen = Counter()
 

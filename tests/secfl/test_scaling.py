@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_wine
 
-from secfl import scaling
-from secfl.config import load_config
+from secfl.config.loading import load_config
 from secfl.data.schema import Records, Schema
 from secfl.errors import ConfigError
+from secfl.run import scaling
 from secfl.tasks import to_vector
 
 MU_AT_8 = 1.666

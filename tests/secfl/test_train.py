@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from sklearn.datasets import load_digits
 from torch import nn
 
-from secfl.config import load_config
+from secfl.config.loading import load_config
 from secfl.data.partition import load_holdings
 
 PLANTED = [[0, 2, 4, 6], [1, 3, 5, 7]]
@@ -46,6 +46,8 @@ def test_the_default_run_finds_the_planted_groups_and_beats_fedavg_by_30_points(
     summary = read_summary(default_run[1])
     _, fedavg = train("method=fedavg", unit="record")
     assert (summary["format"], summary["clusters"], summary["epsilon"]) == (1, PLANTED, 8)
+    for child in summary["tree"]["children"]:
+        assert (child["stopped"], child["on_parent"]["mean"] > 0) == ("too small to split", True)
     assert fedavg["clusters"] == [list(range(8))]
     assert summary["accuracy"] > max(0.8, fedavg["accuracy"] + 0.3)
 
@@ -126,7 +128,13 @@ def test_local_clients_keep_their_models_and_upload_only_counts(train):
 
 def test_the_split_as_described_runs(train):
     # Its random start can miss the groups, so only the partition's form is certain.
-    _, summary = train("clustered.split=as_described", "rounds=5")
+    settings = ("clustered.split=as_described", "clustered.stop=as_described", "rounds=5")
+    folder, summary = train(*settings)
+    opened = [json.loads(line) for line in (folder / "openings.jsonl").read_text().splitlines()]
+    assert {line["to"] for line in opened if line["name"] == "scalar_products"} == {"server 0"}
+    assert (opened[-1]["name"], summary["tree"]["members"]) == ("keep_result", [*range(8)])
+    sums = (line for line in opened if line["name"] == "final")
+    assert all(line["noise"] == pytest.approx(0.001 * len(line["clients"])) for line in sums)
     assert sorted(client for members in summary["clusters"] for client in members) == [*range(8)]
     assert min(map(len, summary["clusters"])) >= 3
 

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from secfl.audit.children import python_command
 from secfl.audit.client_jobs import mean_job
 from secfl.audit.crypten.install import VERSION, is_installed
 from secfl.audit.exact_clustering import gram_of, planted, tightest_split
@@ -19,6 +18,7 @@ from secfl.audit.integers import as_words, between, signed, split
 from secfl.audit.report import Check, Row
 from secfl.protocols import FixedPoint, MeanPlan, Session, Shared, two_means
 from secfl.protocols.ring import Array, Ring
+from secfl.run.launcher import python_command
 
 NAME = "Agreement with CrypTen"
 METHOD = (

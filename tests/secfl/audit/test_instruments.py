@@ -9,9 +9,9 @@ from scipy import stats
 from secfl.audit import chance
 from secfl.audit.composition import composed_epsilon, epsilon_of
 from secfl.audit.operations import COLUMNS, OPERATIONS
+from secfl.config.settings import Privacy
 from secfl.privacy.ledger import Allowance, Ledger
 from secfl.protocols import Shared, simulate
-from secfl.settings import Privacy
 
 
 @pytest.mark.parametrize(("trials", "probability"), [(64, 1 / 2), (5000, 1 / 256), (10**5, 1 / 2)])

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from secfl.config import method_plan
-from secfl.federation import Federation
-from secfl.journal import Journal
-from secfl.means import Sum
+from secfl.config.loading import method_plan
+from secfl.disk.run_folder import RunFolder, Summary, Traffic
+from secfl.federation.clients import Federation
+from secfl.federation.journal import Journal
+from secfl.federation.means import Sum
 from secfl.outcome import Cluster, Outcome, Phase
 from secfl.privacy.guarantee import guarantee_of
 from secfl.privacy.ledger import Line
 from secfl.privacy.sums import count_plan
-from secfl.run_folder import RunFolder, Summary, Traffic
 from secfl.tasks import Arrays, Members, Start, as_text, task, text_of
 
 if TYPE_CHECKING:
@@ -31,11 +30,7 @@ _GRID = 1000
 
 
 def conclude(
-    federation: Federation,
-    journal: Journal,
-    outcome: Outcome,
-    folder: RunFolder | None,
-    gone: Callable[[], dict[int, str]],
+    federation: Federation, journal: Journal, outcome: Outcome, folder: RunFolder | None
 ) -> None:
     config, everyone, seconds = federation.config, federation.clients, journal.seconds
     federation.wait_for(everyone)
@@ -45,8 +40,8 @@ def conclude(
     guarantee = guarantee_of(config, method_plan(config))
     ledgers = federation.ask(partial(releases_made), everyone, list[Line]) if guarantee else {}
     journal.account("save")
-    tally = journal.tally
-    total = sum(tally.phases.values(), Phase())
+    totals = journal.totals
+    total = sum(totals.phases.values(), Phase())
     summary = Summary(
         method=config.method,
         aggregation=config.aggregation,
@@ -58,32 +53,31 @@ def conclude(
         privacy=guarantee,
         tree=outcome.tree,
         unplaced=outcome.unplaced,
-        left_out=dict(sorted(tally.left_out.items())),
-        late=dict(sorted(tally.late.items())),
-        gone=gone(),
-        skipped=tally.skipped,
-        resumed=tally.resumed,
+        left_out=dict(sorted(totals.left_out.items())),
+        late=dict(sorted(totals.late.items())),
+        gone=federation.gone,
+        skipped=totals.skipped,
+        resumed=totals.resumed,
         converged=outcome.converged,
         seconds=seconds,
         traffic=Traffic(total.uploaded, total.downloaded, total.servers),
-        phases=tally.phases,
+        phases=totals.phases,
         model=config.model,
         inputs=federation.census.schema,
     )
-    # A client learns of no cluster but its own.
-    hidden: dict[str, object] = {
-        "client_accuracy": None,
-        "tree": None,
-        "left_out": {},
-        "late": {},
-        "gone": {},
-    }
-    for cluster in outcome.clusters:
-        theirs = summary.model_copy(update=hidden | {"clusters": [], "unplaced": ()})
-        call = partial(keep_result, model=cluster.model, summary=as_text(theirs.model_dump_json()))
-        federation.hand_out(call, cluster.members, patiently=False)
+    _tell_clients(federation, outcome.clusters, summary)
     if folder:
         folder.finish(summary, ledgers)
+
+
+def _tell_clients(federation: Federation, clusters: list[Cluster], summary: Summary) -> None:
+    """Each gets its model, and the summary less all that it says of other clients."""
+    hidden: dict[str, object] = {"clusters": [], "tree": None, "client_accuracy": None}
+    hidden |= {"unplaced": (), "left_out": {}, "late": {}, "gone": {}}
+    text = as_text(summary.model_copy(update=hidden).model_dump_json())
+    for cluster in clusters:
+        call = partial(keep_result, model=cluster.model, summary=text)
+        federation.hand_out(call, cluster.members, patiently=False)
 
 
 def _test(federation: Federation, clusters: list[Cluster]) -> _Tested:
@@ -144,9 +138,10 @@ def keep_result(learner: Learner, *, model: Start | None, summary: Arrays) -> No
     own = learner.own_start if model is None else model
     if model is None and not all(np.isfinite(values).all() for values in learner.own.values()):
         logging.warning("Client %d's model is not finite: its training diverged.", number)
-    if model is None and run.metrics.exists():
+    is_with_server = run.metrics.exists()
+    if model is None and is_with_server:
         run.save_model((number,), learner.network.export(own))
-    if not run.metrics.exists() or not learner.config.shows_client_accuracy:
+    if not is_with_server or not learner.config.shows_client_accuracy:
         ours = RunFolder(learner.folder.path)
         ours.save_model((number,), learner.network.export(own))
         accuracy = {number: accuracy_on_test(learner, model=model) / _GRID}

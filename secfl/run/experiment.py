@@ -1,4 +1,4 @@
-"""One party's part in an experiment. The launcher starts `python -m secfl.experiment DIR`."""
+"""One party's part in an experiment. The launcher starts `python -m secfl.run.experiment DIR`."""
 
 from __future__ import annotations
 
@@ -10,24 +10,25 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import TypeAdapter
 
-from secfl.aggregation import AGGREGATIONS
-from secfl.calls import Calls
-from secfl.config import agreement, check_unchanged, load_config, method_settings
+from secfl.config.loading import agreement, check_unchanged, load_config, method_settings
+from secfl.config.settings import Config
 from secfl.data.schema import Schema
-from secfl.ending import conclude
-from secfl.enrolment import enrol
-from secfl.federation import Federation
-from secfl.journal import Journal
+from secfl.disk.run_folder import RunFolder
+from secfl.federation.aggregation import AGGREGATIONS
+from secfl.federation.calls import Calls
+from secfl.federation.clients import Federation
+from secfl.federation.journal import Journal
+from secfl.federation.openings import Recorder
 from secfl.methods import find_method
-from secfl.openings import Opened, Recorder
 from secfl.outcome import Watch
 from secfl.parties import Client, Server, run_federation
 from secfl.report import write_report
-from secfl.run_folder import RunFolder
-from secfl.scaling import allowance, standardise
-from secfl.settings import Config
+from secfl.run.ending import conclude
+from secfl.run.enrolment import enrol
+from secfl.run.scaling import allowance, standardise
 from secfl.tasks import Arrays, as_text, task, text_of
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def run_rank(
     """
 
     def client(link: Client) -> None:
-        from secfl.worker import work  # here, so that only clients load torch
+        from secfl.run.worker import work  # here, so that only clients load torch
 
         work(link, config, out)
 
@@ -76,17 +77,16 @@ def _serve(
         if server.party == 0:
             folder = RunFolder.reopen(out) if resume else RunFolder.create(out, config)
             held.enter_context(folder.locked())
-        journal = Journal(calls, folder, watch)
-        recorder = Recorder(server.mpc, folder.record if folder else lambda _: None)
+        journal = Journal(calls, folder, watch, config.privacy.is_on)
+        recorder = Recorder(server.mpc, config, folder.record if folder else lambda _: None)
         joined = tuple(client for client, records in enumerate(census.training) if records)
-        audience: Any = "servers" if config.aggregation == "secure" else "server 0"
-        recorder.note(Opened("answer", "introduce", audience, joined, {"": ()}))
+        recorder.note("answer", "introduce", joined, {"": np.empty(())})
         federation = Federation(calls, config, census, journal, recorder)
         _begin(federation, journal, folder)
         _scale(federation)
         outcome = find_method(config.method).run(federation, method_settings(config))
         recorder.catch_up()
-        conclude(federation, journal, outcome, folder, lambda: server.gone)
+        conclude(federation, journal, outcome, folder)
     server.send(federation.clients, {"stop": True})
     if folder:
         write_report(folder)
@@ -127,7 +127,7 @@ def use_schema(learner: Learner, *, schema: Arrays) -> None:
 @task
 def open_folder(learner: Learner, *, name: str, run: str, begun: list[int]) -> None:
     learner.folder.open(learner, name, run, learner.number in begun)
-    if learner.config.privacy.unit != "none":  # it may load Opacus: better outside any deadline
+    if learner.config.privacy.is_on:  # it may load Opacus: better outside any deadline
         learner.guard.ledger.accountant("training")
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from secfl.protocols import MeanPlan
 from secfl.tasks import Arrays, Members
@@ -14,8 +14,7 @@ if TYPE_CHECKING:
     from secfl.parties import RowQuorum
 
 
-@dataclass(frozen=True)
-class Sum:
+class Sum(NamedTuple):
     """A weighted mean for the servers to ask of some clients."""
 
     name: str
@@ -23,7 +22,8 @@ class Sum:
     task: partial[Any]
     members: Members
     plan: MeanPlan
-    weights: Mapping[int, int] | None = None
+    weights: Sequence[int] | None = None
+    """By client number."""
     rows: RowQuorum | None = None
 
 

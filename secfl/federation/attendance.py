@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from secfl.calls import Calls
+from secfl.config.settings import Config
 from secfl.errors import RunError
-from secfl.settings import Config
+from secfl.federation.calls import Calls
 from secfl.tasks import Members
 
 _PATIENCE = 3

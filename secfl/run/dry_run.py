@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from secfl.config import method_plan
-from secfl.enrolment import Census, entry_of, take_census
+from secfl.config.loading import method_plan
+from secfl.config.settings import Config
 from secfl.learning.architectures import build_learners
 from secfl.parties.roster import FIRST_HOST
 from secfl.privacy.guarantee import guarantee_of, in_words
@@ -12,7 +12,7 @@ from secfl.privacy.interface import Plan
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import MARGIN
 from secfl.privacy.units import UNITS
-from secfl.settings import Config
+from secfl.run.enrolment import Census, entry_of, take_census
 
 Line = tuple[str, str]
 

@@ -14,15 +14,15 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from secfl import storage
-from secfl.config import to_toml
+from secfl.config.loading import to_toml
+from secfl.config.settings import Config, Model
 from secfl.data.schema import Schema
+from secfl.disk import storage
+from secfl.disk.files import read_text
 from secfl.errors import RunError
-from secfl.files import read_text
-from secfl.openings import Opened
+from secfl.federation.openings import Opened
 from secfl.outcome import Node, Phase, Round
 from secfl.privacy.guarantee import Guarantee
-from secfl.settings import Config, Model
 from secfl.tasks import Members
 
 RUNS = Path("runs")

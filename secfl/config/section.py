@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Self
 from pydantic import BaseModel, ConfigDict
 
 if TYPE_CHECKING:
-    from secfl.settings import Config
+    from secfl.config.settings import Config
 
 QUORUM = 3
 """The fewest clients in anything opened: a pair's mean tells each member the other's update."""

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from secfl import storage
+from secfl.disk import storage
+from secfl.disk.run_folder import RUNS, RunFolder
 from secfl.errors import RunError
-from secfl.run_folder import RUNS, RunFolder
 from secfl.tasks import Arrays
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class ClientFolder:
                     " began. Its ledger holds only for the same ones."
                 )
         with storage.using(ledger):
-            learner.guard.ledger.keep(lines[1:], partial(storage.append, ledger, durable=True))
+            learner.guard.ledger.restore(lines[1:], partial(storage.append, ledger, durable=True))
         if self._state.exists():
             with storage.using(self._state):
                 _, (learner.own, learner.notes) = storage.unpack(self._state.read_bytes())

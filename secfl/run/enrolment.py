@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, TypeAdapter
 
-from secfl.calls import Calls, answers_of
+from secfl.config.section import MAX_RECORDS
+from secfl.config.settings import Config
 from secfl.data.schema import Schema
 from secfl.errors import DataError, RunError
-from secfl.section import MAX_RECORDS
-from secfl.settings import Config
+from secfl.federation.calls import Calls, answers_of
 from secfl.tasks import Arrays, as_text, task
 
 if TYPE_CHECKING:

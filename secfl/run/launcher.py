@@ -14,12 +14,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from secfl.disk.run_folder import RunFolder
 from secfl.errors import RunError, printable
 from secfl.outcome import Round
 from secfl.parties.mpi_world import load_mpi
 from secfl.parties.roster import FIRST_HOST
-from secfl.rank import CALLERS_PATH, ONE_THREAD
-from secfl.run_folder import RunFolder
+from secfl.run.rank import CALLERS_PATH, ONE_THREAD
 
 _CLIENT_RANK_BYTES = 150 * 2**20
 """What a rank needs for Python and torch alone."""
@@ -50,10 +50,12 @@ def launch_command(clients: int, ranks: int | None) -> list[str]:
             f"{ranks} ranks would not fit in {memory / 2**30:.0f} GiB of memory. Let clients share"
             f" ranks, as with --ranks {FIRST_HOST + (os.cpu_count() or 1)}."
         )
-    # -P keeps a user's random.py out of the ranks, unless this secfl itself came from there.
-    in_checkout = Path(__file__).parents[1] == Path.cwd()
-    python = [sys.executable] if in_checkout else [sys.executable, "-P"]
-    return [*mpiexec(), "-n", str(ranks), *python, "-m", "secfl.rank"]
+    return [*mpiexec(), "-n", str(ranks), *python_command(), "-m", "secfl.run.rank"]
+
+
+def python_command() -> list[str]:
+    """-P keeps a user's random.py out of a child, unless this secfl itself came from there."""
+    return [sys.executable] if Path(__file__).parents[2] == Path.cwd() else [sys.executable, "-P"]
 
 
 def launch(command: list[str], folder: RunFolder, watch: Callable[[Round], None]) -> None:

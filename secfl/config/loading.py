@@ -16,13 +16,13 @@ import tomli_w
 from pydantic import TypeAdapter, ValidationError, create_model
 from pydantic_core import ErrorDetails
 
+from secfl.config.section import Section
+from secfl.config.settings import Config
+from secfl.disk.files import read_text
 from secfl.errors import ConfigError
-from secfl.files import read_text
 from secfl.methods import METHODS, find_method
 from secfl.privacy.interface import Plan
-from secfl.scaling import allowance
-from secfl.section import Section
-from secfl.settings import Config
+from secfl.run.scaling import allowance
 
 MAX_BYTES = 2**20
 
@@ -77,6 +77,11 @@ def load_config(
         raise ConfigError(
             f"quorum is {config.quorum}, but there are {config.data.clients} clients."
         )
+    given = dict(changes).keys()
+    if "privacy.epsilon" in given and "privacy.unit" not in given and not config.privacy.is_on:
+        raise ConfigError(
+            'privacy.epsilon has no effect, since privacy.unit is "none". Set that too.'
+        )
     _check_privacy(config)
     method_settings(config).check(config)
     if not method_plan(config).own_models and len(set(config.model.names)) > 1:
@@ -89,7 +94,7 @@ def load_config(
 
 def _completed(config: Config) -> Config:
     """With the defaults that depend on other settings."""
-    data = config.data.completed(config.privacy.unit != "none", config.method == "distill")
+    data = config.data.completed(config.privacy.is_on, config.method == "distill")
     return config.model_copy(
         update={"data": data, _table(config.method): method_settings(config).tuned(config)}
     )

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from secfl.means import Average, Sum
+from secfl.federation.means import Average, Sum
 from secfl.parties import Client, Message, Server
 from secfl.protocols import Generator, MeanPlan, QuorumError, RangeError, Shared
 from secfl.tasks import Arrays, Members
 
 if TYPE_CHECKING:
-    from secfl.calls import Call
+    from secfl.federation.calls import Call
 
 Rows = Shared | NDArray[np.float64]
 
@@ -110,7 +110,7 @@ def send_model(client: Client, values: Arrays, bound: float, round: int) -> None
 
 
 def add_up(
-    uploads: Iterable[tuple[int, Message]], weights: Mapping[int, int] | None, needed: int
+    uploads: Iterable[tuple[int, Message]], weights: Sequence[int] | None, needed: int
 ) -> tuple[Arrays, int, Members]:
     """The weighted sums of the first `needed` uploads, their weight, and whose they are.
 

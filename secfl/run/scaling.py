@@ -21,15 +21,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.config.settings import Config
 from secfl.data.schema import Schema
 from secfl.errors import ConfigError, RunError
 from secfl.privacy.ledger import Allowance
 from secfl.privacy.mechanisms import Bounded
-from secfl.settings import Config
 from secfl.tasks import Arrays, task
 
 if TYPE_CHECKING:
-    from secfl.federation import Federation
+    from secfl.federation.clients import Federation
     from secfl.learning.learner import Learner
 
 STEPS = 4

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from secfl.aggregation import AGGREGATIONS
+from secfl.config.settings import Config
+from secfl.federation.aggregation import AGGREGATIONS
 from secfl.parties import Message, Server
-from secfl.settings import Config
-from secfl.tasks import Members, describe, text_of
+from secfl.tasks import Members, Reply, describe, text_of
 
 _POLL_SECONDS = 0.01
 _LENGTH_BYTES = 8
@@ -46,10 +46,11 @@ class Calls:
         # Until someone fails to answer, nobody need check who is there.
         self._has_missed = False
 
-    def send(self, members: Members, call: partial[Any], **terms: object) -> Call:
+    def send(self, members: Members, call: partial[Any], reply: Reply, **terms: object) -> Call:
         self.sent += 1
         header, arrays = describe(call)
-        self.server.send(members, header | terms | {"members": members, "round": self.sent}, arrays)
+        terms |= {"members": members, "round": self.sent, "reply": reply}
+        self.server.send(members, header | terms, arrays)
         return Call(members, self.sent, self._config.deadline or math.inf)
 
     def collect(self, call: Call) -> dict[int, Message]:

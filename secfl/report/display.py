@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.tree import Tree
 
+from secfl.disk.run_folder import RunFolder, Summary
 from secfl.errors import printable
 from secfl.outcome import Node, Round
 from secfl.privacy.guarantee import in_words
@@ -16,7 +17,6 @@ from secfl.report import PAGE
 from secfl.report.comparison import cautions, differences, headline, letter
 from secfl.report.reading import Run
 from secfl.report.words import incidents, listed, points, why_chosen
-from secfl.run_folder import RunFolder, Summary
 from secfl.tasks import Members
 
 _LINE_SECONDS = 5.0

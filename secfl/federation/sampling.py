@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from secfl.config.settings import Config
 from secfl.seeds import derive_seed
-from secfl.settings import Config
 from secfl.tasks import Members
 
 

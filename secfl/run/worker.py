@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from secfl.aggregation import AGGREGATIONS, Aggregation, send_model
+from secfl.config.settings import Config
 from secfl.errors import BudgetError
+from secfl.federation.aggregation import AGGREGATIONS, Aggregation, send_model
+from secfl.federation.openings import in_the_clear
 from secfl.learning.architectures import build_learners
 from secfl.learning.learner import Learner
 from secfl.methods import find_method
-from secfl.openings import in_the_clear
 from secfl.parties import Client
 from secfl.protocols import MeanPlan
-from secfl.settings import Config
 from secfl.tasks import unpack
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -25,7 +25,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 def work(client: Client, config: Config, out: Path | None) -> None:
     torch.set_num_threads(1)
     aggregation = AGGREGATIONS[config.aggregation]
-    message = client.receive()  # our turn to read the data: see `secfl.enrolment.enrol`
+    message = client.receive()  # our turn to read the data: see `secfl.run.enrolment.enrol`
     learners = build_learners(config, client.numbers, out)
     allowed = in_the_clear(config)
     while "stop" not in (request := message.header):
@@ -73,7 +73,7 @@ def _reply(
             client.send({"answer": result}, to=aggregation.servers, round=round)
         case "upload":
             config = learner.config  # under privacy, nothing in the records may leave a client out
-            bound = config.training.bound if config.privacy.unit == "none" else _LARGEST
+            bound = config.training.bound if not config.privacy.is_on else _LARGEST
             send_model(client, result, bound, round)
         case "mean":
             plan = MeanPlan(**request["plan"])

@@ -3,32 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
 
-from secfl.aggregation import AGGREGATIONS, Rows, add_up
-from secfl.attendance import Attendance
-from secfl.calls import Call, Calls, answers_of
-from secfl.enrolment import Census
-from secfl.journal import Journal
-from secfl.means import Average, Sum
-from secfl.openings import Audience, Kind, Opened, Recorder
+from secfl.config.section import CHECKPOINTS
+from secfl.config.settings import Config
+from secfl.federation.aggregation import AGGREGATIONS, Rows, add_up
+from secfl.federation.attendance import Attendance
+from secfl.federation.calls import Call, Calls, answers_of
+from secfl.federation.journal import Journal
+from secfl.federation.means import Average, Sum
+from secfl.federation.openings import Recorder
+from secfl.federation.sampling import invited
 from secfl.parties import Message, RowQuorum
 from secfl.privacy.interface import Contribution
 from secfl.privacy.sums import pay_again
 from secfl.privacy.units import UNITS
 from secfl.protocols import MeanPlan, QuorumError
-from secfl.sampling import invited
-from secfl.section import CHECKPOINTS
+from secfl.run.enrolment import Census
 from secfl.seeds import derive_seed
-from secfl.settings import Config
-from secfl.tasks import Arrays, Members, Start, Weights, as_weights, describe, task
+from secfl.tasks import Arrays, Members, Reply, Start, Weights, as_weights, task
 
 if TYPE_CHECKING:
     from secfl.learning.learner import Learner
@@ -37,7 +36,7 @@ T = TypeVar("T")
 
 
 class Federation:
-    """Both servers hold one and make the same calls. `secfl.worker` is the other end.
+    """Both servers hold one and make the same calls. `secfl.run.worker` is the other end.
 
     A client that is late or gone is left out, so a result says whom it covers.
     """
@@ -51,9 +50,14 @@ class Federation:
         """The privacy unit's half on the servers, through which methods train and count."""
         self._calls, self._journal, self._recorder = calls, journal, recorder
         self._server, self._aggregation = calls.server, AGGREGATIONS[config.aggregation]
-        self._secure, self._private = config.aggregation == "secure", config.privacy.unit != "none"
+        self.rounds = journal.rounds
         self._attendance = Attendance(calls, config)
         self.expect(config.rounds, [self.clients])
+
+    @property
+    def gone(self) -> dict[int, str]:
+        """The clients whose link to this server has ended, and why."""
+        return self._server.gone
 
     def seed(self, *labels: object) -> int:
         return derive_seed(self.config.seed, *labels)
@@ -70,55 +74,15 @@ class Federation:
         """Something to send to clients, which only server 0 does. Server 1 gets nothing."""
         return {} if self._server.party else compute()
 
-    # Work that a resumed run does not repeat.
+    def once(self, name: tuple[str, Members], kind: Any, step: Callable[[], T], releases: int) -> T:
+        """A step in which some members make so many releases of one allowance. A resumed run
+        recalls its result, or if a crash cut it short, pays for it again out of what is left."""
 
-    def rounds(
-        self,
-        name: object,
-        count: int,
-        keep: Sequence[Arrays] = (),
-        until: Callable[[], bool] = lambda: False,
-    ) -> Iterator[int]:
-        """Round numbers from 1. The dicts to `keep` are saved after each, and restored in place.
+        def pay() -> None:
+            if releases and self.config.privacy.is_on:
+                self.ask(partial(pay_again, allowance=name[0], releases=releases), name[1])
 
-        Under privacy the round that a crash cut short may have been paid for, so it is skipped.
-        So is one whose sum was opened: a second, with one client fewer, could be subtracted.
-        """
-        done = 0
-        if saved := self._journal.recall(name):
-            done = saved[0]
-            for arrays, restored in zip(keep, saved[1], strict=True):
-                arrays.update(restored)
-            if (self._private or self._journal.lost_a_sum) and done < count and not until():
-                done += 1
-                self._journal.tally.skipped += 1
-        self._journal.save(name, done, list(keep))
-        while done < count and not until():
-            yield (done := done + 1)
-            self._journal.save(name, done, list(keep))
-
-    def once(
-        self,
-        name: tuple[str, Members],
-        kind: Any,
-        step: Callable[[], T],
-        releases: int,
-    ) -> T:
-        """The result of a step in which some members make so many releases of one allowance.
-
-        If a crash cut it short it is paid for again, and all later releases get more noise.
-        """
-        journal, adapter = self._journal, TypeAdapter[T](kind)
-        saved = journal.recall(name)
-        if saved and saved[0]:
-            return adapter.validate_python(saved[0][0])
-        if saved and releases and self._private:
-            self.ask(partial(pay_again, allowance=name[0], releases=releases), name[1])
-        journal.save(name, [])
-        result = step()
-        journal.account(name[0])
-        journal.save(name, [adapter.dump_python(result, mode="json")])
-        return result
+        return self._journal.once(name, kind, step, before_repeat=pay)
 
     # Asking clients.
 
@@ -132,7 +96,7 @@ class Federation:
         self._attendance.note(members, tuple(answers))
         if told := {client: answer for client, answer in answers.items() if answer is not None}:
             arrays = replies[min(told)].arrays or {"": np.empty(())}
-            self._note("answer", call.func.__name__, tuple(told), arrays)
+            self._recorder.note("answer", call.func.__name__, tuple(told), arrays)
         return answers
 
     def hand_out(self, call: partial[None], members: Members, patiently: bool = True) -> Members:
@@ -141,9 +105,8 @@ class Federation:
         It reaches the late too, so that none can take a later task without it.
         """
         members = tuple(member for member in members if member not in self._calls.unenrolled)
-        if arrays := describe(call)[1]:
-            self._note("request", call.func.__name__, members, arrays, to="clients")
-        request = self._calls.send(members, call, reply="done")
+        self._recorder.note_request(call, members)
+        request = self._calls.send(members, call, "done")
         return tuple(self._calls.collect(request.patient() if patiently else request))
 
     def ask_one(self, call: partial[Any], members: Members) -> Any:
@@ -153,21 +116,16 @@ class Federation:
                 return answers[member]
         raise self._attendance.too_few(members)
 
-    def means(self, sums: Sequence[Sum], reply: str = "mean") -> list[Average | None]:
+    def means(self, sums: Sequence[Sum], reply: Reply = "mean") -> list[Average | None]:
         """Each secure mean of what the members' guards admit; None where too few contributed.
 
         All are asked for before any is waited for, so that clusters work at the same time.
         """
-        quorum = self.config.quorum
-        sums = [replace(terms, plan=replace(terms.plan, quorum=quorum)) for terms in sums]
-        calls = []
-        for terms in sums:
-            how = {
-                "allowance": terms.name,
-                "plan": terms.plan.terms,
-                "weighted": bool(terms.weights),
-            }
-            calls.append(self._send(terms.task, terms.members, quorum, reply=reply, **how))
+        quorum, calls = self.config.quorum, []
+        sums = [terms._replace(plan=replace(terms.plan, quorum=quorum)) for terms in sums]
+        for name, call, members, plan, weights, _ in sums:
+            terms = {"allowance": name, "plan": plan.terms, "weighted": bool(weights)}
+            calls.append(self._send(call, members, quorum, reply, **terms))
         return list(map(self._mean, calls, sums))
 
     def derived_sums(
@@ -191,7 +149,7 @@ class Federation:
         if rows is None or len(present) < self.config.quorum:
             raise self._attendance.too_few(members)
         if isinstance(rows, np.ndarray):
-            self._note("upload", call.func.__name__, present, {"row": rows[0]})
+            self._recorder.note("upload", call.func.__name__, present, {"row": rows[0]})
         return rows, present
 
     def average_first(self, needed: int, call: partial[Weights], members: Members) -> Weights:
@@ -203,11 +161,9 @@ class Federation:
         sums, total, counted = Arrays(), 0, Members()
         if self._server.party == 0:
             asked, number, deadline = request
-            uploads = filter(
-                _is_model, self._server.arrivals(asked, round=number, deadline=deadline)
-            )
-            sums, total, counted = add_up(uploads, dict(enumerate(self.census.training)), needed)
-            self._note("upload", call.func.__name__, counted, sums, to="server 0")
+            uploads = self._server.arrivals(asked, round=number, deadline=deadline)
+            sums, total, counted = add_up(filter(_is_model, uploads), self.census.training, needed)
+            self._recorder.note("upload", call.func.__name__, counted, sums)
         counted = tuple(self._calls.tell_json(counted))
         self._attendance.note(members, counted)
         if len(counted) < self.config.quorum:
@@ -226,7 +182,7 @@ class Federation:
         counts = self.curator.count(allowance, partial(validate, model=model), members)
         return min(max(counts.values[0] / counts.records, 0.0), 1.0) if counts else None
 
-    def checkpoint(self, members: Members, number: int, model: Start | None) -> float | None:
+    def measure_progress(self, members: Members, number: int, model: Start | None) -> float | None:
         """`accuracy`, after some rounds of a final training and always after the last."""
         rounds = self.config.rounds
         if (rounds - number) % math.ceil(rounds / CHECKPOINTS):
@@ -244,22 +200,21 @@ class Federation:
         self, role: str, members: Members, number: int, accuracy: float | None = None
     ) -> None:
         self._recorder.catch_up()
-        self._journal.report(
-            role, members, number, accuracy, *self._attendance.close_round(members)
-        )
+        absences = self._attendance.close_round(members)
+        self._journal.report(role, members, number, accuracy, *absences)
 
     def too_few(self, members: Members) -> Exception:
         """The error for a step that cannot do without a quorum."""
         return self._attendance.too_few(members)
 
-    def _send(self, call: partial[Any], members: Members, enough: int, **terms: object) -> Call:
+    def _send(
+        self, call: partial[Any], members: Members, enough: int, reply: Reply, **terms: Any
+    ) -> Call:
         present = self._calls.present(members, enough)
-        if arrays := describe(call)[1]:
-            self._note("request", call.func.__name__, present, arrays, to="clients")
-        # Too few to be of use are not asked, so that they do not pay.
-        return self._calls.send(
-            present if len(present) >= min(enough, self.config.quorum) else (), call, **terms
-        )
+        if len(present) < min(enough, self.config.quorum):
+            present = ()  # too few to be of use, so they need not pay
+        self._recorder.note_request(call, present)
+        return self._calls.send(present, call, reply, **terms)
 
     def _mean(self, call: Call, terms: Sum) -> Average | None:
         try:
@@ -268,22 +223,8 @@ class Federation:
             self._attendance.note(terms.members, None)
             return None
         self._attendance.note(terms.members, average.clients)
-        kind: Kind = "sum" if self._secure else "upload"
-        self._note(kind, terms.name, average.clients, average.values, terms.plan.noise)
+        self._recorder.note("sum", terms.name, average.clients, average.values, terms.plan.noise)
         return average
-
-    def _note(
-        self,
-        kind: Kind,
-        name: str,
-        clients: Members,
-        arrays: Arrays,
-        noise: float = 0.0,
-        to: Audience | None = None,
-    ) -> None:
-        audience = to or ("servers" if self._secure else "server 0")
-        shapes = {key: values.shape for key, values in arrays.items()}
-        self._recorder.note(Opened(kind, name, audience, clients, shapes, noise))
 
 
 def _is_model(upload: tuple[int, Message]) -> bool:

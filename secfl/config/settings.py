@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from secfl.config.plugins import names_a_factory
+from secfl.config.section import MAX_CLIENTS, MAX_RECORDS, QUORUM, Section
 from secfl.data.settings import Data
-from secfl.plugins import names_a_factory
-from secfl.section import MAX_CLIENTS, MAX_RECORDS, QUORUM, Section
 
 MODELS = ("linear", "mlp", "cnn", "wide_cnn", "tanh_cnn", "resnet")
 
@@ -128,6 +128,10 @@ class Privacy(Section):
         " one source is partitioned, and not where clients bring their own files.",
     )
 
+    @property
+    def is_on(self) -> bool:
+        return self.unit != "none"
+
     @model_validator(mode="after")
     def _above_the_samplers_cut(self) -> Self:
         """Normal samples have no tail beyond 2⁻¹²⁸. A billion of them may add 1% to δ."""
@@ -138,7 +142,7 @@ class Privacy(Section):
 
 
 class Config(Section):
-    """One experiment. `secfl.config.load_config` adds a table for each method that has one."""
+    """One experiment. `load_config` adds a table for each method."""
 
     method: str = Field(
         default="clustered",

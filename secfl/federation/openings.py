@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
-from secfl.config import method_plan
+from secfl.config.loading import method_plan
+from secfl.config.settings import Config
 from secfl.protocols import Opening, Session
-from secfl.settings import Config
-from secfl.tasks import Members
+from secfl.tasks import Arrays, Members, describe
 
 Kind = Literal["sum", "shares", "answer", "upload", "request"]
 """A secure sum; something else that the servers opened from shares; what each client answered or
@@ -31,12 +32,25 @@ class Opened:
 
 
 class Recorder:
-    def __init__(self, mpc: Session, write: Callable[[Opened], None]) -> None:
+    def __init__(self, mpc: Session, config: Config, write: Callable[[Opened], None]) -> None:
         self._mpc, self._write, self._seen = mpc, write, Counter[Opening]()
+        self._secure = config.aggregation == "secure"
 
-    def note(self, opened: Opened) -> None:
-        self.catch_up(in_sum=opened.kind == "sum")
-        self._write(opened)
+    def note(
+        self, kind: Kind, name: str, clients: Members, arrays: Arrays, noise: float = 0.0
+    ) -> None:
+        """Without secure aggregation, a sum is its clients' uploads, and server 1 sees nothing."""
+        kind = "upload" if kind == "sum" and not self._secure else kind
+        readers: Audience = "servers" if self._secure and kind != "upload" else "server 0"
+        self.catch_up(in_sum=kind == "sum")
+        shapes = {key: values.shape for key, values in arrays.items()}
+        self._write(
+            Opened(kind, name, "clients" if kind == "request" else readers, clients, shapes, noise)
+        )
+
+    def note_request(self, call: partial[Any], clients: Members) -> None:
+        if arrays := describe(call)[1]:
+            self.note("request", call.func.__name__, clients, arrays)
 
     def catch_up(self, in_sum: bool = False) -> None:
         """Whatever the session has opened meanwhile, so that a method cannot open it unrecorded."""
@@ -59,7 +73,7 @@ class Declared:
 
 def declared(config: Config) -> dict[tuple[Kind, str], Declared]:
     """All that the servers may learn of clients in a run with this config."""
-    plan, private = method_plan(config), config.privacy.unit != "none"
+    plan, private = method_plan(config), config.privacy.is_on
     secure = config.aggregation == "secure"
     everyone = Declared("servers" if secure else "server 0")
     noised = [name for name, allowance in plan.budget.items() if not allowance.by_client]
@@ -81,7 +95,7 @@ def in_the_clear(config: Config) -> set[tuple[str, str]]:
     """The replies that do not pass a client's guard, each with the task that it may come from."""
     plan = method_plan(config)
     answers = ["introduce", "export", *plan.answers]
-    answers += ["quote", "draw_weights", "releases_made"] if config.privacy.unit != "none" else []
+    answers += ["quote", "draw_weights", "releases_made"] if config.privacy.is_on else []
     answers += ["accuracy_on_test"] if config.shows_client_accuracy else []
     tasks = {
         "answer": answers,
