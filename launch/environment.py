@@ -11,6 +11,8 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 PEERS = ROOT / ".peers"
 
+SOURCES = ("secfl", "secfl/protocols", "secfl/parties")
+
 TORCH = "torch==2.13.0"
 
 
@@ -20,6 +22,8 @@ def install_secfl(extras=""):
     _create(VENV)
     recipe = (ROOT / "setup.cfg").read_text()
     _pip_once(VENV, f"secfl{extras}", recipe, PYTHON, [TORCH, "--editable", f"{ROOT}{extras}"])
+    # pip compiles no editable package, and every rank would do so where Python may not save it.
+    subprocess.run([PYTHON, "-m", "compileall", "-q", *(ROOT / path for path in SOURCES)])
 
 
 def install_crypten():
