@@ -22,7 +22,7 @@ from secfl.protocols.layout import Layout, flatten, places
 from secfl.protocols.mean_plan import INTEGER_BOUND, MeanPlan
 from secfl.protocols.party import Party
 from secfl.protocols.plain import check_within
-from secfl.protocols.ring import Array, Ring, Word, count_spans, spans, to_signed
+from secfl.protocols.ring import Array, Ring, Word, spans, to_signed
 
 
 class Upload(NamedTuple):
@@ -98,7 +98,8 @@ class RunningSum:
         if plan.noise:
             _add_noise(reals, plan.noise * plan.real_lane.scale)
             _add_noise(integers[:-1], plan.noise * plan.integer_lane.scale)
-        reals, integers = (to_signed(party.open(w), 8 * w.itemsize) for w in (reals, integers))
+        party.open_in_place(reals, integers)
+        reals, integers = (to_signed(words, 8 * words.itemsize) for words in (reals, integers))
 
         weight = integers[-1].item() / (plan.integer_lane.scale * INTEGER_BOUND)
         error = plan.error(plan.real_lane, weight / self.count) if weight else math.inf
@@ -144,9 +145,7 @@ def check_quorum(count: int, plan: MeanPlan) -> None:
 
 
 def open_cost(party: Party, layout: Layout, plan: MeanPlan) -> Cost:
-    slots = _slots(layout, plan)
-    rounds = sum(count_spans(slot.shape[0], 4 * party.block) for slot in slots)
-    return Cost(rounds, packed_size(slots), packed_size(slots))
+    return party.open_cost(*_slots(layout, plan))
 
 
 def _slots(layout: Layout, plan: MeanPlan) -> list[Slot]:

@@ -5,11 +5,12 @@ Then x * y = e * y + a * f + c, which each server computes on its own shares of 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from secfl.protocols.channel import Slot
 from secfl.protocols.correlations import BILINEAR, Bilinear, Mask, Triple
 from secfl.protocols.cost import Cost
 from secfl.protocols.jit import each, fused
@@ -18,6 +19,7 @@ from secfl.protocols.party import Party
 from secfl.protocols.ring import Ring, Shape, count_spans, spans
 
 _FULL_SPEED = 256  # the inner length from which the matrix kernel runs at full speed
+_MOST_AHEAD = 8  # products of `repeated_matmul` that are ordered at once
 
 
 def multiply(party: Party, x: Ring, y: Ring) -> Ring:
@@ -96,10 +98,37 @@ def matmul(party: Party, x: Ring, y: Ring) -> Ring:
     return out
 
 
+def repeated_matmul(party: Party, x: Ring, columns: int, times: int) -> Callable[[Ring], Ring]:
+    """Gives shares of x @ y for `times` matrices y, each in one round.
+
+    x is masked once, and one wait for the dealer serves several products.
+    """
+    _, x_mask, a, e = mask_once(party, x)  # x's own share is not needed again
+    m, k = x.shape
+
+    def triples() -> Iterator[tuple[Ring, Ring]]:
+        """Transposed, so that each product has whole rows of b and c to itself."""
+        for span in spans(times, _MOST_AHEAD):
+            count = span.stop - span.start
+            mask = party.source.new_mask((count * columns, k))
+            c = party.source.product("matmul", [(mask, x_mask.transpose())], (count * columns, m))
+            b = party.source.share_of(mask)
+            yield from zip(np.split(b, count), np.split(c(), count), strict=True)
+
+    unused = triples()
+
+    def product(y: Ring) -> Ring:
+        b, c = next(unused)
+        (f,) = party.open_masked((y.T, b))
+        return np.asarray(ring_matmul(e, y) + ring_matmul(a, f.T) + c.T)
+
+    return product
+
+
 def matmul_cost(party: Party, m: int, k: int, n: int) -> Cost:
     if _is_tall(party, (m, k), (k, n)) or _is_tall(party, (n, k), (k, m)):
         blocks = count_spans(max(m, n), _height(party, k))
-        rounds = party.open_cost(min(m, n) * k).rounds + blocks
+        rounds = party.open_cost(Slot((min(m, n), k), party.word)).rounds + blocks
     else:
         rounds = count_spans(k, _width(party, (m, k), (k, n)))
     sent = (m + n) * k * party.word.itemsize

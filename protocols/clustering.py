@@ -1,29 +1,26 @@
 """Splitting unit vectors in two by cosine distance.
 
 The code reads as NumPy, and is: given a plain array in place of a shared one, it runs the same
-steps in the clear.
+steps in the clear. To save rounds, all its attempts run side by side: the axes
+of an array are side, row, trial and start.
 """
 
-from typing import Any
+from collections import Counter
 
 import numpy as np
 
-from secfl.protocols.arithmetic import multiply
-from secfl.protocols.beaver import twice_gram
-from secfl.protocols.comparison import is_negative
-from secfl.protocols.errors import RangeError
+from secfl.protocols.comparison import is_negative_needs
+from secfl.protocols.correlations import Correlation, Triple
+from secfl.protocols.either import Matrix, bits, halved, public, rounded, unrounded, within
+from secfl.protocols.gram import LONGEST, PRECISION, Gram, checked_rows, halvings_for
 from secfl.protocols.party import Party
-from secfl.protocols.plain import as_array, extent
 from secfl.protocols.ring import Array
-from secfl.protocols.shared import Shared, apply, opened
-from secfl.protocols.truncation import HEADROOM
-from secfl.protocols.value import Value, enclose, rescale
+from secfl.protocols.shallow import is_first_largest, square_roots
+from secfl.protocols.shared import Shared, apply
+from secfl.protocols.truncation import truncate_needs
+from secfl.protocols.value import Value
 
-Matrix = Any  # shared or plain
-
-_LONGEST = 1.1  # the squared length that a "unit" row may have
-_PRECISION = 29  # the most fraction bits at which two numbers near 1 can be multiplied
-_NOT_UNIT = "two_means needs rows of length 1, and a row is longer. Normalize the rows first."
+_ROUNDED_UP = LONGEST + 0.05  # bounds a product with a centre, rounding included
 
 
 def two_means(
@@ -37,133 +34,149 @@ def two_means(
     """Public labels, 0 or 1, for the rows of a matrix. Rows have length 1, or are zero.
 
     Only the final labels are opened, with row 0 always labelled 0; `open_labels` also opens
-    those of every iteration, which is faster.
+    those of every iteration, which saves work if `min_size` is 1.
 
     1. Form the Gram matrix. A centre is a sum of rows, so nothing after this depends on d.
-    2. From several starts at once, move each row to the nearer centre, a fixed number of times.
-    3. Keep the start whose clusters are tightest.
-    4. A side smaller than `min_size` is a few outliers. Set them aside and begin again, so that
-       they join the nearer side without steering it. A side may still end up too small.
+    2. A few outliers could take a side for themselves. So each of several trials sets aside the
+       0, 1, 2, 4, … rows furthest from the mean, which join the nearer side without steering it.
+    3. From several starts, move each row to the nearer centre, a fixed number of times.
+    4. In each trial, keep the start whose clusters are tightest.
+    5. Keep the first trial with `min_size` rows on each side, or else the last.
     """
     if min(min_size, starts, iterations) < 1:
         raise ValueError("min_size, starts and iterations must each be at least 1")
-    gram = _gram(checked_rows(rows))
-    n = len(gram)
+    rows = checked_rows(rows)
+    n = len(rows)
+    set_aside = _trials(n, min_size)
+    if isinstance(rows, Shared):
+        apply("order_ahead", _order_ahead, rows, work=(len(set_aside), starts, iterations))
+    gram = Gram(rows, uses=iterations + 1)
+    active = _all_but_the_furthest(gram, set_aside)
     anchors = np.resize(np.random.default_rng(0).permutation(n), starts)  # any rows would do
     # In many dimensions a row's own part in its centre holds it there, wherever it started. So
-    # most starts leave that part out at first. The others keep it, or outliers could not be found.
+    # most starts leave that part out at first. The others keep it, or small groups would be lost.
     leaves_out = np.arange(starts) % 3 < (2 if n > 3 else 0)
-    active = np.ones((n, 1), bool)
-    for passes_left in reversed(range(max(1, min(min_size, n - 2 * min_size + 1)))):
-        sides = _start(gram, active, anchors, leaves_out)
-        for iteration in range(iterations):
-            sides = _opened("iteration_labels", sides) if open_labels else sides
-            is_early = 2 * iteration + 1 < iterations
-            sides = _nearer(gram, _members(sides, active), leaves_out & is_early)
-        best = _tightest(gram, sides, active)
-        if passes_left:
-            members = _members(best, active)
-            active = _bits((members * (members.sum(0) >= min_size)).sum(1))
-    return np.asarray(_opened("labels", (best ^ best[0]).ravel()), np.int64)
+    sides, is_held = _start(gram, active, anchors, leaves_out), False
+    for iteration in range(iterations):
+        sides = public("iteration_labels", sides) if open_labels else sides
+        chosen = sides if is_held else sides & active
+        # Holding the rows set aside on side 0 saves the round of that `&`, but must never show.
+        is_held = not open_labels and iteration + 1 < iterations
+        is_early = 2 * iteration + 1 < iterations
+        sides = _nearer(gram, chosen, active, leaves_out & is_early, is_held)
+    best = _first_large_enough(*_tightest(gram, sides, active), min_size)
+    return np.asarray(public("labels", best ^ best[0]), np.int64)
 
 
-def _start(gram: Matrix, active: Matrix, anchors: Array, leaves_out: Array) -> Matrix:
+def _trials(n: int, min_size: int) -> Array:
+    """How many rows each sets aside. The last makes room for several groups of outliers."""
+    most = max(0, min((min_size - 1) ** 2, n - 2 * min_size))
+    powers = (1 << k for k in range(most.bit_length()))
+    return np.array(sorted({0, *powers, min(min_size - 1, most), most}))
+
+
+def _all_but_the_furthest(gram: Gram, set_aside: Array) -> Matrix:
+    """A zero row cannot take a side, so it counts as near."""
+    n = len(gram.entries)
+    if not set_aside.any():
+        return np.ones((n, 1, 1), bool)
+    own = within(gram.entries[np.arange(n), np.arange(n)], 0, LONGEST)
+    distance = n * own - gram.entries.sum(1)
+    further_rows = (distance > distance[:, None]).sum(1)
+    return further_rows[:, None, None] >= set_aside[:, None]
+
+
+def _start(gram: Gram, active: Matrix, anchors: Array, leaves_out: Array) -> Matrix:
     """For each anchor row, the rows that are nearer to it than the average."""
-    similarity, own = gram[:, anchors], active[anchors].T & leaves_out
-    return similarity * (active.sum() - own) > (similarity * active).sum(0) - own
+    similarity, own = gram.entries[:, None, anchors], active[anchors, :, 0].T & leaves_out
+    total = (similarity * active).sum(0) - halved(own, gram.halvings)
+    return similarity * (active.sum(0) - own) > total
 
 
-def _members(sides: Matrix, active: Matrix) -> Matrix:
-    """Bits by row, side and start."""
-    chosen = sides & active
-    return np.stack([_bits(active * 1 - chosen), chosen], 1)
-
-
-def _centres(gram: Matrix, members: Matrix) -> tuple[Matrix, Matrix, float]:
-    """Each row's product with each centre, and the centres' squared lengths.
+def _centres(gram: Gram, chosen: Matrix, active: Matrix) -> tuple[Matrix, Matrix]:
+    """Each row's weight in each centre, and its product with that centre.
 
     A centre is its members' sum times a public power of 2, which keeps it shorter than 1.
     """
-    weight = 2.0 ** -(len(gram) - 1).bit_length()
-    sums = gram @ members.reshape(len(gram), -1)
-    products = _within(sums.reshape(members.shape) * weight, _LONGEST)
-    return products, _within((products * members).sum(0) * weight, _LONGEST), weight
+    sums = gram.times(np.concatenate([chosen, active], -1))
+    weights = halved(np.stack([bits(active * 1 - chosen), chosen]), gram.halvings)
+    second = sums[..., :-1]
+    return weights, within(np.stack([sums[..., -1:] - second, second]), -_ROUNDED_UP, _ROUNDED_UP)
 
 
-def _nearer(gram: Matrix, members: Matrix, leaves_out: Array) -> Matrix:
+def _nearer(gram: Gram, chosen: Matrix, active: Matrix, leaves_out: Array, holds: bool) -> Matrix:
     """Whether p1 / ‖c1‖ > p0 / ‖c0‖, found from squares and signs: no root, and no division."""
-    products, squared_lengths, weight = _centres(gram, members)
-    if leaves_out.any():
-        products = _within(products - (members & leaves_out) * weight, _LONGEST)
-    squares = _unrounded(products * squared_lengths[::-1], products)
-    negative = np.stack([squares[:, 0] - squares[:, 1], -products[:, 1], products[:, 0]]) < 0
+    p, crossed = _crossed_squares(gram, chosen, active, leaves_out)
+    p0, minus_p1 = (p[0] + 2 * ~active, 2 * ~active - p[1]) if holds else (p[0], -p[1])
+    negative = np.stack([crossed[0] - crossed[1], minus_p1, p0]) < 0
     return np.where(negative[0], negative[1], negative[2])
 
 
-def _tightest(gram: Matrix, sides: Matrix, active: Matrix) -> Matrix:
-    """The rows' cosines to their centres add up to the lengths of the two sums."""
-    starts = sides.shape[1]
-    if starts == 1:
-        return sides
-    _, squared_lengths, _ = _centres(gram, _members(sides, active))
-    winner = np.sqrt(np.maximum(squared_lengths, 0)).sum(0).argmax()
-    return _bits((sides & (winner == np.arange(starts))).sum(1, keepdims=True))
+def _crossed_squares(
+    gram: Gram, chosen: Matrix, active: Matrix, leaves_out: Array
+) -> tuple[Matrix, Matrix]:
+    """Each row's product p with each centre, and p² times the other centre's ‖c‖²."""
+    weights, products = _centres(gram, chosen, active)
+    p, limit = products, _ROUNDED_UP * 2.0**-gram.halvings
+    if leaves_out.any():
+        p = within(products - weights * leaves_out, -_ROUNDED_UP, _ROUNDED_UP)
+    # One product and one truncation serve both p² and ‖c‖², which travels as a last row.
+    both = unrounded(np.stack([p, products]), np.stack([p, weights]))
+    both = np.concatenate([both[0], within(both[1], -limit, limit).sum(1, keepdims=True)], 1)
+    both = rounded(both, PRECISION + 1)
+    return p, unrounded(both[:, :-1], both[::-1, -1:])
 
 
-def checked_rows(rows: Matrix) -> Matrix:
-    if not isinstance(rows, Shared):
-        rows = as_array(rows).astype(np.float64)
-        extent(rows, "the matrix")
-    if rows.ndim != 2 or len(rows) < 2:
-        raise ValueError(f"clustering needs a matrix of at least two rows, not shape {rows.shape}")
-    return rows
+def _tightest(gram: Gram, sides: Matrix, active: Matrix) -> tuple[Matrix, Matrix]:
+    """Each trial's best sides, and how many rows steer each.
 
-
-def _gram(rows: Matrix) -> Matrix:
-    if isinstance(rows, Shared):
-        return apply("gram", _shared_gram, rows).masked()
-    gram = rows @ rows.T
-    if gram.diagonal().max() > _LONGEST:
-        raise RangeError(_NOT_UNIT)
-    return gram
-
-
-def _shared_gram(party: Party, rows: Value) -> Value:
-    """The rows' lengths bound it more tightly than their elements do, so they are checked.
-
-    That opens one bit, which is 0 for any valid input.
+    The rows' cosines to their centres add up to the lengths of the two sums.
     """
-    if party.bits < 64:
-        raise RangeError(
-            "two_means needs ring_bits=64: it compares products of three small numbers"
-        )
-    scale, d = 2 * rows.scale + 1, rows.share.shape[1]
-    low, high = enclose(-_LONGEST, _LONGEST, scale)
-    party.codec.check_room(0, 2 * d * rows.reach**2, scale, "a row's squared length")
-    party.codec.check_room(low, high, scale, "the Gram matrix", HEADROOM)
-    gram = twice_gram(party, rows.share)
-    too_long = is_negative(party, party.one * party.word.type(high) - gram.diagonal(), party.bits)
-    any_too_long = is_negative(party, -too_long.sum(keepdims=True), 32)
-    if party.open(any_too_long).item():
-        raise RangeError(_NOT_UNIT)
-    return rescale(party, Value(gram, low, high, scale, 0.0), _PRECISION, overwrite=True)
+    chosen = sides & active
+    best = np.concatenate([sides, chosen.sum(0, keepdims=True)])
+    if sides.shape[-1] > 1:
+        weights, products = _centres(gram, chosen, active)
+        squared_lengths = rounded(unrounded(products, weights).sum(1), PRECISION)
+        best = best * is_first_largest(within(square_roots(squared_lengths).sum(0), 0, 2))
+    best = within(best.sum(-1), 0, len(sides))
+    return bits(best[:-1]), np.stack([active.sum((0, 2)) - best[-1], best[-1]])
 
 
-def _unrounded(x: Matrix, y: Matrix) -> Matrix:
-    """x * y with all its digits, which weak similarities need."""
-    if not isinstance(x, Shared):
-        return x * y
-    return apply("multiply", multiply, x, y, scale=2 * _PRECISION)
+def _first_large_enough(sides: Matrix, sizes: Matrix, min_size: int) -> Matrix:
+    best = sides[:, -1]
+    if earlier := sides.shape[1] - 1:
+        enough = sizes >= min_size
+        both = enough[0] & enough[1]
+        for trial in reversed(range(earlier)):
+            best = np.where(both[trial], sides[:, trial], best)
+    return best
 
 
-def _opened(name: str, x: Matrix) -> Matrix:
-    return opened(name, x) if isinstance(x, Shared) else x
+def _order_ahead(party: Party, rows: Value, work: tuple[int, int, int]) -> Value:
+    """Tell the dealer what all the steps will need, so that none of them waits for it.
 
-
-def _within(x: Matrix, bound: float) -> Matrix:
-    return x.assume_range(-bound, bound) if isinstance(x, Shared) else x
-
-
-def _bits(x: Matrix) -> Matrix:
-    """Integers that are known to be 0 or 1."""
-    return x.assume_range(0, 1) if isinstance(x, Shared) else x.astype(bool)
+    A wrong count costs only time. Large jobs order as they go, which takes less memory.
+    """
+    trials, starts, iterations = work
+    n, attempts = len(rows.share), trials * starts
+    cells, roots, counts = n * attempts, 2 * attempts * (starts > 1), 1 + n.bit_length()
+    signs = [(n, 64), (1, counts), (cells, 32), *[(3 * cells, 64)] * iterations]
+    if trials > 1:
+        signs += [(n * n, 32), (n * trials, counts), (2 * trials, counts)]
+    if starts > 1:
+        signs += [(roots * (PRECISION + 1), 32), (attempts * starts, 32), (attempts, 8)]
+    truncations = [
+        (n * n, 2 * rows.scale + 1 - PRECISION + halvings_for(n)),
+        (2 * (cells + attempts) * iterations + 8 * roots, PRECISION),
+        (roots, halvings_for(n)),
+        (roots, 32),
+    ]
+    products = cells * (7 * iterations + 7) + 10 * roots + (n + 1) * trials
+    needs = Counter[Correlation]({Triple(party.bits): products})
+    for size, shift in truncations:
+        needs += truncate_needs(size, shift) if shift > 0 else Counter()
+    for size, width in signs:
+        needs += is_negative_needs(party, size, width)
+    if max(needs.values()) <= 4 * party.block:
+        party.source.order_ahead(needs)
+    return rows

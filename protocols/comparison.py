@@ -4,11 +4,13 @@ After Catrina and de Hoogh, "Improved primitives for secure multiparty integer c
 SCN 2010, with the bits shared by exclusive or and sliced into words.
 """
 
+from collections import Counter
+
 import numpy as np
 
 from secfl.protocols.bits import from_plane
 from secfl.protocols.conversion import BITS_A_BLOCK, bits_to_ring, bits_to_ring_cost
-from secfl.protocols.correlations import ComparisonMask, RandomBit
+from secfl.protocols.correlations import ComparisonMask, Correlation, RandomBit
 from secfl.protocols.cost import Cost
 from secfl.protocols.party import Party
 from secfl.protocols.ring import Ring, count_spans, word_for
@@ -53,6 +55,12 @@ def is_negative_cost(party: Party, size: int, bits: int) -> Cost:
     sent = words * word_bytes * (kind.width + 3 * gates)
     dealt = words * word_bytes * (3 * kind.bits // 2 + 2 * gates)
     return Cost(rounds, sent, sent, dealt) + bits_to_ring_cost(party, size, party.word.itemsize)
+
+
+def is_negative_needs(party: Party, size: int, bits: int) -> Counter[Correlation]:
+    """What it takes from the dealer."""
+    kind = _kind(bits)
+    return Counter({kind: count_spans(size, kind.width), RandomBit(party.word.itemsize): size})
 
 
 def _pair_up(party: Party, c: Ring, r: Ring, r_pairs: Ring) -> Ring:

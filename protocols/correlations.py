@@ -1,7 +1,7 @@
 """The correlated randomness that protocols consume, and the interface through which it comes."""
 
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -137,6 +137,12 @@ class Source(Protocol):
 
     def deal(self, kind: Correlation, size: int, block: int) -> Iterator[tuple[slice, list[Ring]]]:
         """`size` instances, `block` at a time: their span, and the masks and derived values."""
+
+    def order_ahead(self, wanted: Mapping[Correlation, int]) -> None:
+        """A hint that saves waits: `deal` will be asked for about this many instances.
+
+        Every product must have been collected.
+        """
 
     def new_mask(self, shape: Shape) -> Mask: ...
 

@@ -8,7 +8,7 @@ its shares of the derived values: the corrections.
 import functools
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,8 @@ _KINDS: dict[str, Callable[..., Correlation]] = {
     kind.__name__: kind for kind in (Triple, RandomBit, ComparisonMask)
 }
 _DONE = b"done"
+
+_Batches = Iterator[tuple[slice, list[Ring]]]
 
 
 class Dealer:
@@ -110,18 +112,27 @@ class DealtSource:
         self.generator = Generator(bytes(dealer.receive()))
         self._streams = 0
         self._pool: dict[Correlation, _Stock] = {}
+        self._ordered: list[tuple[Correlation, _Batches]] = []
         meter.dealt(2 * SEED_BYTES)
 
     @property
     def position(self) -> int:
         return self._streams
 
-    def deal(self, kind: Correlation, size: int, block: int) -> Iterator[tuple[slice, list[Ring]]]:
+    def deal(self, kind: Correlation, size: int, block: int) -> _Batches:
         self._meter.dealt(size * correction_bytes(kind))
-        if size > block // 8:
+        self._take_in()
+        stock = self._pool.get(kind) or _Stock()
+        if size > max(block // 8, min(block, stock.size - stock.used)):
             yield from self._fetch(kind, size, block)
         elif size:
             yield slice(0, size), self._from_pool(kind, size, block)
+
+    def order_ahead(self, wanted: Mapping[Correlation, int]) -> None:
+        for kind, size in wanted.items():
+            stock = self._pool.get(kind) or _Stock()
+            if stock.used + size > stock.size:
+                self._order(kind, size)
 
     def new_mask(self, shape: Shape) -> Mask:
         return Mask(self._reserve(1), shape)
@@ -135,20 +146,28 @@ class DealtSource:
         result, slot = self.new_mask(shape), Slot(shape, self._word)
         self._request(operation, result.number, self._word.name, pairs, shape)
         self._meter.dealt(slot.nbytes)
-        if self._server == 0:
-            return lambda: self.share_of(result)
-        return lambda: unpack(self._dealer.receive(), [slot])[0]
+
+        def collect() -> Ring:
+            self._take_in()
+            if self._server == 0:
+                return self.share_of(result)
+            return unpack(self._dealer.receive(), [slot])[0]
+
+        return collect
 
     def close(self) -> None:
+        self._take_in()
         if self._server == 1:
             self._dealer.send(memoryview(_DONE))
 
-    def _fetch(
-        self, kind: Correlation, size: int, block: int
-    ) -> Iterator[tuple[slice, list[Ring]]]:
-        masks, derived = _parts(kind)
+    def _fetch(self, kind: Correlation, size: int, block: int) -> _Batches:
+        """Ask now. The answers are read as the batches are taken."""
         first = self._reserve(count_spans(size, block))
         self._request(type(kind).__name__, first, list(vars(kind).values()), size, block)
+        return self._batches(kind, first, size, block)
+
+    def _batches(self, kind: Correlation, first: int, size: int, block: int) -> _Batches:
+        masks, derived = _parts(kind)
         for stream, span in enumerate(spans(size, block), first):
             count = span.stop - span.start
             if self._server == 0:
@@ -161,13 +180,22 @@ class DealtSource:
         """Small operations rarely wait for the dealer: each batch is four times the last."""
         stock = self._pool.get(kind) or _Stock()
         if stock.used + size > stock.size:
-            batch = min(max(size, 4 * stock.size), block)
-            ((_, parts),) = self._fetch(kind, batch, block)
-            stock = self._pool[kind] = _Stock(parts, batch)
-            self._meter.dealt(batch * correction_bytes(kind), "pool")
+            self._order(kind, min(max(size, 4 * stock.size), block))
+            self._take_in()
+            stock = self._pool[kind]
         self._meter.dealt(-size * correction_bytes(kind), "pool")
         start, stock.used = stock.used, stock.used + size
         return [part[..., start : stock.used] for part in stock.parts]
+
+    def _order(self, kind: Correlation, size: int) -> None:
+        self._ordered.append((kind, self._fetch(kind, size, size)))
+        self._meter.dealt(size * correction_bytes(kind), "pool")
+
+    def _take_in(self) -> None:
+        """The dealer answers in order, so what was ordered for the pool is read first."""
+        while self._ordered:
+            kind, ((span, parts),) = self._ordered.pop(0)
+            self._pool[kind] = _Stock(parts, span.stop)
 
     def _reserve(self, streams: int) -> int:
         """The first of some streams that have never been used, and never will be again."""

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from secfl.protocols.clustering import Matrix, checked_rows
+from secfl.protocols.either import Matrix
 from secfl.protocols.fixed_point import quantise
 from secfl.protocols.generator import Generator
+from secfl.protocols.gram import checked_rows
 from secfl.protocols.party import Party
 from secfl.protocols.ring import Array
 from secfl.protocols.shared import Shared, apply, opened

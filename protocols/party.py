@@ -1,12 +1,14 @@
 """One server's end of a two-party computation: its link to the other, and what it opens."""
 
 import hashlib
+import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
-from secfl.protocols.channel import Channel, Slot, blank, pack, unpack
+from secfl.protocols.channel import Channel, Slot, blank, pack, packed_size, unpack
 from secfl.protocols.correlations import Source
 from secfl.protocols.cost import Cost, Meter
 from secfl.protocols.errors import ProtocolError
@@ -17,6 +19,9 @@ from secfl.protocols.ring import Array, Ring, Shape, count_spans, spans
 
 TAG_BYTES = 8
 _OBJECTION = bytes(TAG_BYTES)
+#: Messages of an opening that are sent ahead of the other server's. At the usual 1 MiB each, they
+#: keep a link of 1 Gbit/s and 100 ms busy.
+_WINDOW = 12
 
 
 class Opening(NamedTuple):
@@ -98,15 +103,20 @@ class Party:
         return self.receive()
 
     def open(self, share: Ring, to: int | None = None) -> Ring:
-        """Open an array in the clear, a block to a round, to both servers or to one.
+        """Open an array in the clear, to both servers or to one.
 
         A server that is not meant to learn it receives nothing, and gets zeros.
         """
-        opening = Opening(self.meter.operation, share.shape, to)
-        self.openings[opening] += 1
-        if self.watcher:
-            self.watcher.opening(opening)
-        return self._open_by_blocks(share, to)
+        self._declare(share, to)
+        out = (np.empty if to in (None, self.index) else np.zeros)(share.shape, share.dtype)
+        self._open_by_blocks([(share.ravel(), out.ravel())], to)
+        return out
+
+    def open_in_place(self, *shares: Ring) -> None:
+        """Open several vectors to both servers at once, each over its share."""
+        for share in shares:
+            self._declare(share, None)
+        self._open_by_blocks([(share, share) for share in shares], None)
 
     def open_offset(self, x: Ring, r: Ring) -> Ring:
         """One round: both servers learn x + r, for a mask r."""
@@ -134,26 +144,43 @@ class Party:
         return np.asarray(share ^ self._swap(share))
 
     def open_masked_large(self, x: Ring, a: Ring) -> Ring:
-        """`open_masked` for one array of any size, a block to a round."""
-        return self._open_by_blocks(x - a, None)
+        """`open_masked` for one array of any size."""
+        share = np.ravel(x - a)
+        self._open_by_blocks([(share, share)], None)
+        return share.reshape(a.shape)
 
-    def open_cost(self, size: int) -> Cost:
-        sent = size * self.word.itemsize
-        return Cost(count_spans(size, 4 * self.block), sent, sent)
+    def open_cost(self, *slots: Slot) -> Cost:
+        messages = sum(count_spans(math.prod(slot.shape), 4 * self.block) for slot in slots)
+        return Cost(count_spans(messages, _WINDOW), packed_size(slots), packed_size(slots))
+
+    def _declare(self, share: Ring, to: int | None) -> None:
+        opening = Opening(self.meter.operation, share.shape, to)
+        self.openings[opening] += 1
+        if self.watcher:
+            self.watcher.opening(opening)
 
     def _swap(self, share: Ring) -> Ring:
         """One round: the other server's share of this array."""
         return unpack(self.exchange(share), [Slot(share.shape, share.dtype)])[0]
 
-    def _open_by_blocks(self, share: Ring, to: int | None) -> Ring:
-        flat = share.reshape(-1)
-        out = np.empty_like(flat) if to in (None, self.index) else np.zeros_like(flat)
-        for span in spans(flat.size, 4 * self.block):
-            own = flat[span]
-            message = self.exchange() if to == self.index else self.exchange(own)
+    def _open_by_blocks(self, vectors: Sequence[tuple[Ring, Ring]], to: int | None) -> None:
+        """Open each share into its output. Blocks are sent ahead, to cross the link together."""
+        blocks = [
+            (own[span], out[span])
+            for own, out in vectors
+            for span in spans(own.size, 4 * self.block)
+        ]
+        outgoing = [() if to == self.index else (own,) for own, _ in blocks]
+        for arrays in outgoing[:_WINDOW]:
+            self.send(*arrays)
+        for number, (own, out) in enumerate(blocks):
+            if number % _WINDOW == 0:
+                self.meter.round()
+            message = self.receive()
             if to in (None, self.index):
-                np.add(own, unpack(message, [Slot(own.shape, own.dtype)])[0], out=out[span])
-        return out.reshape(share.shape)
+                np.add(own, unpack(message, [Slot(own.shape, own.dtype)])[0], out=out)
+            if number + _WINDOW < len(blocks):
+                self.send(*outgoing[number + _WINDOW])
 
     def _send(self, message: memoryview) -> None:
         self.meter.sent(self.index, len(message) - TAG_BYTES)

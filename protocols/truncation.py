@@ -5,10 +5,12 @@ the two shares do not wrap around the ring as expected. Here the servers find ou
 whether they do.
 """
 
+from collections import Counter
+
 import numpy as np
 
 from secfl.protocols.conversion import BITS_A_BLOCK, bits_to_ring, bits_to_ring_cost
-from secfl.protocols.correlations import RandomBit
+from secfl.protocols.correlations import Correlation, RandomBit
 from secfl.protocols.cost import Cost
 from secfl.protocols.jit import each, fused
 from secfl.protocols.party import Party
@@ -62,6 +64,11 @@ def _shift(out: Ring, out_tops: Ring, dither: Ring, constants: Ring) -> None:
 def _unwrap(out: Ring, tops_differ: Ring, half_wrap: np.unsignedinteger) -> None:
     for i in each(len(out)):
         out[i] -= tops_differ[i] << half_wrap
+
+
+def truncate_needs(size: int, shift: int) -> Counter[Correlation]:
+    """What it takes from the dealer."""
+    return Counter({RandomBit(word_for(shift + 1).itemsize): size})
 
 
 def truncate_cost(party: Party, size: int, shift: int) -> Cost:

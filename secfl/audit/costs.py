@@ -12,6 +12,7 @@ from secfl.audit.harness import Bench, Data, Job, job, program
 from secfl.audit.report import Check, Row
 from secfl.audit.ring_jobs import ring_job
 from secfl.protocols import Cost, FixedPoint, MeanPlan, Session, aggregation, beaver
+from secfl.protocols.channel import Slot
 from secfl.protocols.comparison import is_negative_cost
 from secfl.protocols.layout import Entry
 from secfl.protocols.party import Party
@@ -21,7 +22,8 @@ from secfl.protocols.truncation import truncate_cost
 NAME = "Costs"
 METHOD = (
     "The messages on each link are counted, without their tags, and must match the formula that"
-    " stands beside the protocol's code. The dealer may add up to 7 bytes of padding to a message."
+    " stands beside the protocol's code. Rounds are the longest chain of messages that each waited"
+    " for the one before. The dealer may add up to 7 bytes of padding to a message."
     " Each cell has the measured figure, and then the formula's."
 )
 
@@ -41,7 +43,8 @@ def _matmul(m: int, k: int, n: int) -> _Case:
 
 
 _CASES = {
-    "open 9,024": _Case("open", [(_N,)], lambda p: p.open_cost(_N)),
+    "open 9,024": _Case("open", [(_N,)], lambda p: p.open_cost(Slot((_N,), p.word))),
+    "open 60,000": _Case("open", [(60_000,)], lambda p: p.open_cost(Slot((60_000,), p.word))),
     "6 products": _Case("product", [(6,)] * 2, lambda p: beaver.multiply_cost(p, 6)),
     "9,024 products": _Case("product", [(_N,)] * 2, lambda p: beaver.multiply_cost(p, _N)),
     "dot product of 9,024": _matmul(1, _N, 1),
@@ -83,7 +86,7 @@ def _row(bench: Bench, name: str, run: Job, declared: list[int]) -> Row:
     rounds = wire.rounds(views)
     sent = [sum(len(exchange[server]) for exchange in rounds) for server in (0, 1)]
     corrections = [len(correction) for view in views for correction in view.from_dealer[1:]]
-    measured = [len(rounds), *sent, sum(corrections)]
+    measured = [wire.waits(views), *sent, sum(corrections)]
     padding = measured[3] - declared[3]
     holds = measured[:3] == list(declared[:3]) and 0 <= padding <= 7 * len(corrections)
     titles = "Rounds", "Bytes from server 0", "From server 1", "From the dealer"

@@ -58,6 +58,8 @@ class View(NamedTuple):
     #: What it expanded from the dealer's seed, and from the seed that both servers hold.
     own_streams: list[Array]
     common_streams: list[Array]
+    #: For each message that it sent the other server, how many it had received by then.
+    heard: list[int]
 
 
 Views = Sequence[View]  # by server
@@ -78,7 +80,8 @@ class Tapped(Session):
     def view(self, given: Data, result: Data) -> View:
         peer, dealer = self._taps
         streams = self._own.streams, self._common.streams
-        return View(given, result, peer.received, dealer.received, dealer.sent or [], *streams)
+        messages = peer.received, dealer.received, dealer.sent or []
+        return View(given, result, *messages, *streams, peer.heard)
 
 
 def play(mpc: Session, job: Job) -> View:
@@ -87,7 +90,7 @@ def play(mpc: Session, job: Job) -> View:
     result = _PROGRAMS[job.program](mpc, **given)
     if isinstance(mpc, Tapped):
         return mpc.view(given, result)
-    return View(given, result, [], [], [], [], [])
+    return View(given, result, [], [], [], [], [], [])
 
 
 def session_for(job: Job) -> type[Session]:
@@ -126,10 +129,12 @@ class _Tap:
     def __init__(self, channel: Channel, sent: list[Array] | None) -> None:
         self._channel, self.sent = channel, sent
         self.received: list[Array] = []
+        self.heard: list[int] = []
 
     def send(self, message: memoryview) -> None:
         if self.sent is not None:
             self.sent.append(np.frombuffer(message, np.uint8).copy())
+        self.heard.append(len(self.received))
         self._channel.send(message)
 
     def receive(self) -> Bytes:

@@ -17,11 +17,18 @@ def _masked_product(party: Party, x: Ring, y: Ring) -> Ring:
     return beaver.masked_product(party, "multiply", first, second, shape)
 
 
+def _repeated_matmul(party: Party, x: Ring, y: Ring) -> Ring:
+    """x @ y, a column at a time."""
+    times = beaver.repeated_matmul(party, x, 1, y.shape[1])
+    return np.hstack([times(column[:, None]) for column in y.T])
+
+
 _PROTOCOLS: dict[str, Callable[..., Ring]] = {
     "open": lambda party, x: party.open(x) * party.one,
     "product": beaver.multiply,
     "masked product": _masked_product,
     "matrix product": beaver.matmul,
+    "repeated matrix product": _repeated_matmul,
     "Gram matrix": beaver.twice_gram,
     "truncation": truncation.truncate,
     "sign": comparison.is_negative,

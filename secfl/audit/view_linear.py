@@ -70,6 +70,7 @@ def _cases(rng: np.random.Generator, quick: bool) -> Iterator[_Case]:
     if not quick:
         yield ring("product", 64, (1,), (1,))
         yield ring("masked product", 8, (2,), (2,))
+        yield ring("repeated matrix product", 8, (2, 2), (2, 2))
         yield ring("Gram matrix", 8, (2, 2))
 
 

@@ -47,6 +47,18 @@ def rounds(views: Views) -> list[Round]:
     return [exchange for exchange in found if any(map(len, exchange))]
 
 
+def waits(views: Views) -> int:
+    """The longest chain of messages in which each was sent after the one before had arrived.
+
+    The greeting and the goodbye do not count.
+    """
+    chains: tuple[list[int], list[int]] = [0], [0]  # by server, up to each message that it sent
+    for heard in zip(*(view.heard for view in views), strict=True):
+        for server, count in enumerate(heard):
+            chains[server].append(1 + chains[1 - server][count])
+    return max(chain[-1] for chain in chains) - 2
+
+
 def opened_uploads(frames: Sequence[Array]) -> tuple[list[Envelope], list[Array]]:
     """A client sends an envelope, and then its payload."""
     return [Envelope.decode(frame.data, "a client") for frame in frames[::2]], [*frames[1::2]]

@@ -1,7 +1,15 @@
 import numpy as np
 import pytest
 
-from secfl.protocols import FixedPoint, RangeError, simulate, two_means, two_means_as_described
+from secfl.protocols import (
+    FixedPoint,
+    RangeError,
+    simulate,
+    simulation,
+    two_means,
+    two_means_as_described,
+)
+from secfl.protocols.shallow import is_first_largest, square_roots
 
 
 def planted(rng, sizes, noise=1.0, common=0.0, d=300):
@@ -97,6 +105,37 @@ def test_only_the_final_labels_are_revealed_and_the_cost_hides_the_data(rng):
     cost, openings = account(planted(rng, (5, 5))[0])
     assert (cost, openings) == account(planted(rng, (9, 1), 3)[0])
     assert openings == {("gram", (1,), None): 1, ("labels", (10,), None): 1}
+
+
+@pytest.mark.parametrize("n", [8, 100])
+def test_a_split_waits_for_the_links_150_times_at_most(rng, monkeypatch, n):
+    calls, dealer = [], simulation._DealerCall
+    send, receive = dealer.send, dealer.receive
+    monkeypatch.setattr(dealer, "send", lambda d, m: calls.append("?") or send(d, m))
+    monkeypatch.setattr(dealer, "receive", lambda d: calls.append("!") or receive(d))
+    rows, _ = planted(rng, (n // 2, n // 2))
+
+    def program(mpc):
+        secret, before = mpc.input(rows, owner=0, bound=1), mpc.cost
+        two_means(secret, min_size=3)
+        return (mpc.cost - before).rounds
+
+    assert simulate(program) + "".join(calls).count("?!") <= 150
+
+
+def test_the_scores_of_starts_are_right_at_every_size_and_ties_go_to_the_first():
+    squares = np.array(
+        [-(2**-29), 0, 1.1, *2.0 ** -np.arange(30), *1.75 * 2.0 ** -np.arange(1, 28)]
+    )
+
+    def program(mpc):
+        roots = square_roots(mpc.input(squares, owner=0, bound=1.1))
+        scores = mpc.input([[1, 3, 3], [2, 2, 2], [0, 1, 2]], owner=0, bound=3)
+        return roots.reveal(), is_first_largest(scores).reveal()
+
+    roots, winners = simulate(program, codec=FixedPoint(64, 29))
+    assert np.abs(roots - np.sqrt(squares.clip(0))).max() < 3e-8
+    assert winners.tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 1]]
 
 
 def test_the_rows_are_sent_once_however_many_iterations_there_are(rng):

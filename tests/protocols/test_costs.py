@@ -18,7 +18,20 @@ def test_opening_a_mean_costs_what_its_formula_says():
         return mpc.costs["mean"], aggregation.open_cost(mpc.core, upload.layout, plan)
 
     measured, declared = simulate(program, block=1024)
-    assert measured == declared == Cost(4, 40_008, 40_008)
+    assert measured == declared == Cost(1, 40_008, 40_008)
+
+
+@pytest.mark.parametrize("to", [None, 0])
+def test_an_opening_waits_once_for_every_twelve_messages(to):
+    values = np.arange(25 * 256)
+
+    def program(mpc):
+        x = mpc.input(values, owner=1, bound=values.size, integer=True)
+        return x.reveal(to), mpc.costs["reveal"].rounds
+
+    found, rounds = simulate(program, block=64)
+    assert np.array_equal(found, values)
+    assert rounds == 3
 
 
 def test_the_meter_counts_the_bytes_on_every_link(monkeypatch):

@@ -31,6 +31,7 @@ from secfl.protocols import (
     clustering,
     comparison,
     dealer,
+    gram,
     roots,
     truncation,
 )
@@ -111,7 +112,8 @@ def an_upload_rounded_to_half_precision(wrap):
 @caught_by(exact_clustering, "two_means,")
 def the_last_row_on_the_wrong_side(wrap):
     def tightest(original, gram, *others):
-        return original(gram, *others) ^ (np.arange(len(gram)) == len(gram) - 1)[:, None]
+        sides, sizes = original(gram, *others)
+        return sides ^ (np.arange(len(sides)) == len(sides) - 1)[:, None], sizes
 
     wrap(clustering, "_tightest", tightest)
 
@@ -130,11 +132,11 @@ def a_round_that_no_formula_counts(wrap):
 
 @caught_by(view_openings, "two_means")
 def an_extra_opening(wrap):
-    def gram(original, party, x):
+    def twice_gram(original, party, x):
         party.open(x[0, :1])
         return original(party, x)
 
-    wrap(clustering, "twice_gram", gram)
+    wrap(gram, "twice_gram", twice_gram)
 
 
 @caught_by(view_openings, "argmax")
