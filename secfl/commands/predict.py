@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from secfl.run.start_up import loading_for_good
+
 
 def predict(
     run: Annotated[Path, typer.Argument(metavar="DIR", help="A finished run's folder.")],
@@ -27,6 +29,7 @@ def predict(
 
     if decimal not in (None, ".", ","):
         raise typer.BadParameter("it must be a point or a comma.", param_hint="--decimal")
-    labels = predict_file(run, client, file, decimal)
+    with loading_for_good():
+        labels = predict_file(run, client, file, decimal)
     lines = {label: printable(" ".join(label.splitlines())) + "\n" for label in set(labels)}
     sys.stdout.writelines(map(lines.__getitem__, labels))

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from secfl.commands.ranks import is_rank
+from secfl.run.start_up import loading_for_good
 
 
 def train(
@@ -50,8 +51,10 @@ def train(
         raise ConfigError("Under mpirun, its -n sets the number of ranks. Leave out --ranks.")
     if dry_run:
         from secfl.report.display import show_lines
-        from secfl.run.dry_run import describe
         from secfl.run.launcher import count_ranks
+
+        with loading_for_good():
+            from secfl.run.dry_run import describe
 
         show_lines(list(describe(config, count_ranks(config.data.clients, ranks))))
         return

@@ -29,6 +29,7 @@ from secfl.report import write_report
 from secfl.run.ending import conclude
 from secfl.run.enrolment import enrol
 from secfl.run.scaling import allowance, standardise
+from secfl.run.start_up import loading_for_good
 from secfl.tasks import Arrays, as_text, task, text_of
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def run_rank(
     """
 
     def client(link: Client) -> None:
-        from secfl.run.worker import work  # here, so that only clients load torch
+        with loading_for_good():  # here, so that only clients load torch
+            from secfl.run.worker import work
 
         work(link, config, out)
 

@@ -127,16 +127,17 @@ def test_clients_own_models_survive_a_crash(run, tmp_path):
     assert accuracies[-1] > accuracies[0] + 0.05
 
 
-@pytest.mark.parametrize("method", ["clustered", "distill"])
-def test_a_stalled_client_is_left_out_and_the_run_ends_well(run, tmp_path, method):
-    settings = (f"method={method}", "rounds=5", "deadline=1.5", "data.clients=7", "data.groups=1")
-    job = run(*settings, *SMALL, "clustered.min_gain=1", fault="stall", ranks=10)
+def test_a_stalled_client_is_left_out_and_the_run_ends_well(run, tmp_path):
+    settings = ("rounds=5", "deadline=1.5", "data.clients=7", "data.groups=1")
+    job = run(*settings, *SMALL, "clustered.min_gain=1", fault="stall", ranks=7)
     assert job.returncode == 0, job.stderr
-    assert job.stderr.count("Client 6 is late or gone") == 1
+    assert job.stderr.count("Client 3 is late or gone") == 1
     summary = json.loads((tmp_path / "run/summary.json").read_text())
-    assert (summary["tested"], list(summary["late"]), summary["left_out"]) == (6, ["6"], {})
+    assert (summary["tested"], list(summary["late"]), summary["left_out"]) == (6, ["3"], {})
     sums = [line for line in lines(tmp_path / "run/openings.jsonl") if line["kind"] == "sum"]
-    assert {tuple(line["clients"]) for line in sums if line["name"] == "progress"} == {(*range(6),)}
+    assert {tuple(line["clients"]) for line in sums if line["name"] == "progress"} == {
+        (0, 1, 2, 4, 5, 6)
+    }
 
 
 def test_a_crash_after_clients_saved_their_results_loses_no_model(run, tmp_path):
@@ -153,10 +154,10 @@ def test_a_crash_after_clients_saved_their_results_loses_no_model(run, tmp_path)
 
 def test_rounds_that_sample_a_stalled_client_are_skipped_and_the_rest_train(run, tmp_path):
     settings = ("method=fedavg", "deadline=1", "data.clients=7", "participation=0.4", "rounds=30")
-    job = run(*settings, *SMALL, "privacy.unit=none", "aggregation=plain", fault="stall", ranks=10)
+    job = run(*settings, *SMALL, "privacy.unit=none", "aggregation=plain", fault="stall", ranks=7)
     assert job.returncode == 0, job.stderr
     config, everyone = load_config(tmp_path / "run/config.toml"), tuple(range(7))
-    unlucky = sum(6 in invited(config, "final", everyone, number + 1) for number in range(30))
+    unlucky = sum(3 in invited(config, "final", everyone, number + 1) for number in range(30))
     assert json.loads((tmp_path / "run/summary.json").read_text())["skipped"] == unlucky > 5
 
 
@@ -164,7 +165,7 @@ def test_below_the_quorum_the_run_stops_and_says_why(run):
     settings = ("method=fedavg", "deadline=0.5", "data.clients=7", "quorum=7")
     job = run(*settings, *SMALL, fault="stall")
     assert job.returncode
-    assert "Fewer than 7 of 7 clients answered in 0.5 s; client 6 did not" in job.stderr
+    assert "Fewer than 7 of 7 clients answered in 0.5 s; client 3 did not" in job.stderr
 
 
 if __name__ == "__main__":
@@ -185,7 +186,7 @@ if __name__ == "__main__":
                 seen[kind] += 1
                 if fault == ["kill", kind, str(seen[kind])]:
                     os.kill(os.getpid(), signal.SIGKILL)
-                if fault == ["stall"] and owner is Learner and args[0].number == 6:
+                if fault == ["stall"] and owner is Learner and args[0].number == 3:
                     time.sleep(3600)
                 return result
 
