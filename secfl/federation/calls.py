@@ -43,6 +43,7 @@ class Calls:
         self.unenrolled: set[int] = set()
         """They are sent nothing, since their records were never checked or counted."""
         self._passed_over: set[int] = set()
+        self._given_up: set[int] = set()
         # Until someone fails to answer, nobody need check who is there.
         self._has_missed = False
 
@@ -63,16 +64,19 @@ class Calls:
         """Those who are not late or gone. If they are not `enough`, wait a while for the late.
 
         A late client is sent nothing until it has answered, so it never builds up a backlog.
+        One that has been waited for in vain is not waited for again.
         """
         members = tuple(member for member in members if member not in self.unenrolled)
         if not self._has_missed:
             return members
         end = time.monotonic() + (self._config.deadline or self._config.timeout)
         while len(here := self.server.available(members, self._both)) < min(enough, len(members)):
-            expected = self.server.late.intersection(members).difference(self.server.gone)
+            expected = self.server.late.intersection(members) - self._given_up
             if not self.announce(bool(expected) and time.monotonic() < end):
+                self._given_up |= expected
                 break
             time.sleep(_POLL_SECONDS)
+        self._given_up.difference_update(here)
         self._passed_over = self._passed_over.union(members).difference(here)
         return here
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import secrets
 import sys
 from contextlib import ExitStack
@@ -74,6 +75,9 @@ def _serve(
     if server.party not in AGGREGATIONS[config.aggregation].servers:
         calls.finish()
         return None
+    if server.party == 0:
+        with loading_for_good():  # for the report, while clients are still loading torch
+            importlib.import_module("secfl.report.page")
     census = enrol(calls, config)
     with ExitStack() as held:
         if server.party == 0:

@@ -65,6 +65,8 @@ def test_a_client_sends_nothing_that_the_plan_does_not_declare(tmp_path, request
 
 def test_a_client_does_not_resume_on_reordered_records_or_in_another_run(tmp_path):
     first, second = (build_learners(load_config(), [0], tmp_path)[0] for _ in range(2))
+    with pytest.raises(RunError, match="would spend its budget twice"):
+        first.folder.open(first, "", "id", has_begun=True)
     first.folder.open(first, "", "id", has_begun=False)
     assert first.folder.path.stat().st_mode & 0o077 == 0
     with pytest.raises(RunError, match="another run"):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import time
 from collections import Counter
@@ -11,8 +10,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+import secfl
 from secfl.config.loading import load_config, method_plan
-from secfl.errors import BudgetError
+from secfl.errors import BudgetError, ConfigError, RunError
 from secfl.federation.sampling import invited, most_turns
 from secfl.privacy.ledger import Ledger, Release
 
@@ -76,22 +76,18 @@ def test_a_ledger_is_written_before_the_release_and_replayed_whole():
 def test_crashes_refund_no_budget_and_the_groups_are_still_found(run, tmp_path, gaussian_epsilon):
     assert run("rounds=40", fault="kill split 1").returncode
     folder = tmp_path / "run"
-    refused = run("privacy.epsilon=9")
-    assert "privacy.epsilon has changed" in refused.stderr
+    with pytest.raises(ConfigError, match=r"privacy\.epsilon has changed"):
+        secfl.resume(folder, {"privacy.epsilon": 9})
     assert run(fault="kill final 8").returncode
 
-    ledger = folder / "clients/5/ledger.jsonl"
-    shutil.move(ledger, tmp_path / "aside")
-    assert "would spend its budget twice" in run().stderr
-    shutil.move(tmp_path / "aside", ledger)
-    with ledger.open("a") as file:
+    with (folder / "clients/5/ledger.jsonl").open("a") as file:
         file.write('{"allowance": "fin')
 
     job = run()
     assert job.returncode == 0, job.stderr
     summary = json.loads((folder / "summary.json").read_text())
     assert summary["clusters"] == [[0, 2, 4, 6], [1, 3, 5, 7]]
-    assert (summary["skipped"], summary["resumed"]) == (1, 3)
+    assert (summary["skipped"], summary["resumed"]) == (1, 2)
     assert summary["accuracy"] > 0.7
     made = [line for line in lines(folder / "clients/0/ledger.jsonl") if "multiplier" in line]
     kinds = Counter(line["allowance"] for line in made)
@@ -102,7 +98,8 @@ def test_crashes_refund_no_budget_and_the_groups_are_still_found(run, tmp_path, 
         )
         assert 7.5 < spent <= 8
     assert not list(folder.rglob("checkpoint"))
-    assert "has finished" in run().stderr
+    with pytest.raises(RunError, match="has finished"):
+        secfl.resume(folder)
 
 
 def test_without_noise_a_resumed_run_ends_with_the_same_model(run, train, tmp_path):

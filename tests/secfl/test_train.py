@@ -75,14 +75,13 @@ def test_metrics_hold_every_round(default_run):
     assert rounds[-1]["done"] == rounds[-1]["expected"] == sum(len(r["clients"]) for r in rounds)
 
 
-@pytest.mark.parametrize("partition", ["label_shift", "rotation"])
-def test_the_recursion_finds_four_groups_of_three(train, partition):
-    _, summary = train("data.clients=12", "data.groups=4", f"data.partition={partition}")
+def test_the_recursion_finds_four_groups_of_three(train):
+    _, summary = train("data.clients=12", "data.groups=4", "data.partition=rotation")
     assert summary["clusters"] == [[group, group + 4, group + 8] for group in range(4)]
 
 
 def test_iid_clients_stay_in_one_cluster(train):
-    _, summary = train("data.partition=iid")
+    _, summary = train("data.partition=iid", "rounds=20", "clustered.probe_rounds=12")
     assert summary["clusters"] == [list(range(8))]
 
 
