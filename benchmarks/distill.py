@@ -29,6 +29,7 @@ def measure_bytes() -> None:
         for name, hidden in (("mlp", 128), ("cnn", 128), ("wide_cnn", 512)):
             settings = {"method": method, "model.name": name, "model.hidden": hidden}
             settings |= {"data.clients": 3, "data.records": 900, "data.partition": "iid"}
+            settings |= {"distill.samples": 200}  # the same in both runs
             phases = []
             for rounds in (2, 3):
                 with tempfile.TemporaryDirectory() as out:

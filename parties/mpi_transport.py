@@ -70,17 +70,19 @@ class MpiNetwork:
         for peer in roster.peers_of(self.rank):
             self.wires[peer] = MpiWire(self, peer, roster.title(peer))
 
-    def wait(self, done: Callable[[], bool], timeout: float, spin: float = 0.0) -> bool:
+    def wait(
+        self, done: Callable[[], bool], timeout: float, spin: float = 0.0, usual: float = 0.0
+    ) -> bool:
         start, spin = time.monotonic(), max(spin, _SPIN)
         while not done():
             waited = time.monotonic() - start
             if waited > timeout:
                 return False
             copying = [wire for wire in list(self.loaded) if wire.keep_copying()]
-            if copying or waited < spin:
+            if copying or max(waited, usual / 8) < spin:
                 os.sched_yield()
             else:
-                time.sleep(min(max(waited / 8, _SHORTEST_SLEEP), self._longest_sleep))
+                time.sleep(min(max(waited / 8, usual / 8, _SHORTEST_SLEEP), self._longest_sleep))
                 for _ in range(self._polls_a_peer * len(self.wires)):
                     self.comm.Iprobe(self.rank, _UNUSED)
         return True

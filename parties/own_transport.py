@@ -40,7 +40,9 @@ class OwnNetwork:
             for peer, channel in sorted(links.channels.items())
         }
 
-    def wait(self, done: Callable[[], bool], timeout: float, spin: float = 0.0) -> bool:
+    def wait(
+        self, done: Callable[[], bool], timeout: float, spin: float = 0.0, usual: float = 0.0
+    ) -> bool:
         deadline = time.monotonic() + timeout
         while not done():
             if (left := deadline - time.monotonic()) < 0:

@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from secfl.parties.inbox import Inbox
@@ -61,7 +62,8 @@ class RollCall:
                 yield answer
 
     def start_clock(self) -> None:
-        self._news = time.monotonic()
+        self._start = self._news = time.monotonic()
+        self._answers = 0
         self._end = self._news + self._deadline
 
     def next(self, interrupt: Callable[[], bool] = lambda: False) -> Answer | None:
@@ -72,14 +74,17 @@ class RollCall:
             nonlocal answer
             return (answer := self._poll()) is not None or interrupt()
 
+        # Each early look would take the processor from a client that is still working.
+        usual = (self._news - self._start) / max(self._answers, 1) if self.waiting else 0.0
+        wait = partial(watch.network.wait, usual=usual)
         # This wait is bounded, so it counts as progress to the parties that wait for this one.
-        while not watch.network.wait(is_ready, min(self._time_left(), watch.timeout / 8, 1.0)):
+        while not wait(is_ready, min(self._time_left(), watch.timeout / 8, 1.0)):
             watch.links[1 - watch.rank].check()
             if self._time_left() <= 0:
                 self._expire()
                 return None
             watch.note_progress()
-        self._news = time.monotonic()
+        self._news, self._answers = time.monotonic(), self._answers + (answer is not None)
         return answer
 
     def excuse(self, client: int) -> Answer:

@@ -34,7 +34,9 @@ class TlsNetwork:
         #: Whether a frame has come since then. More may be behind it, where `select` cannot see.
         self.is_lively = False
 
-    def wait(self, done: Callable[[], bool], timeout: float, spin: float = 0.0) -> bool:
+    def wait(
+        self, done: Callable[[], bool], timeout: float, spin: float = 0.0, usual: float = 0.0
+    ) -> bool:
         deadline = time.monotonic() + timeout
         while True:
             self.awaited.clear()

@@ -43,8 +43,13 @@ class Network(Protocol):
     def wires(self) -> Mapping[int, Wire]:
         """By the peer's rank. A rank of clients that never connected has none."""
 
-    def wait(self, done: Callable[[], bool], timeout: float, spin: float = 0.0) -> bool:
-        """Whether `done` came true in time. It is called at least once."""
+    def wait(
+        self, done: Callable[[], bool], timeout: float, spin: float = 0.0, usual: float = 0.0
+    ) -> bool:
+        """Whether `done` came true in time. It is called at least once.
+
+        It is polled without sleeping for `spin` seconds, but seldom if the `usual` wait is long.
+        """
 
 
 def check_size(size: int, limit: float, peer: str) -> None:
