@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -42,7 +42,8 @@ def negate(party: Party, x: Value) -> Value:
 
 
 def total(party: Party, x: Value, axis: Axis = None, keepdims: bool = False) -> Value:
-    share = np.asarray(x.share.sum(axis, party.word, keepdims=keepdims))
+    words: Any = x.share  # newer NumPy's types allow only a literal `keepdims`
+    share = np.asarray(words.sum(axis, party.word, keepdims=keepdims))
     terms = count_along(x, axis)
     low, high = terms * x.low, terms * x.high
     party.codec.check_room(low, high, x.scale, f"this sum of {terms:,} terms")

@@ -167,7 +167,9 @@ def test_below_the_quorum_the_run_stops_and_says_why(run):
 
 if __name__ == "__main__":
     from secfl.cli import main
+    from secfl.parties import inbox
 
+    inbox._GRACE = 0.5  # these stalled clients never finish
     fault = os.environ["FAULT"].split()
     if fault and int(os.environ["PMI_RANK"]) >= 3:
         from secfl.disk.run_folder import RunFolder

@@ -87,7 +87,7 @@ def test_iid_clients_stay_in_one_cluster(train):
 
 def test_secure_plain_and_true_groups_agree_without_noise_on_any_number_of_ranks(train):
     settings = ("clustered.noise=0", "rounds=10", "model.name=linear")
-    secure_folder, secure = train(*settings, ranks=6)
+    secure_folder, secure = train(*settings, ranks=5)
     for reference in ("aggregation=plain", "clustered.true_groups=true"):
         folder, summary = train(*settings, reference, ranks=4)
         assert secure["clusters"] == summary["clusters"] == PLANTED
