@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -82,9 +81,8 @@ def start(
         with folder.locked():
             check_unchanged(agreement(load_config(folder.config), resumable=True), config)
             folder.save_config(config)
-    old = itertools.count(-len(folder.read_metrics()[0]))
     try:
-        launch(command, folder, lambda metrics: None if next(old) < 0 else watch(metrics))
+        launch(command, folder, watch)
     except RunError as error:
         raise RunError(f"{error}{folder.way_on()}") from None
     except KeyboardInterrupt as interrupt:

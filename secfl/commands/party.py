@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from secfl.commands.options import Overrides, SettingsFile
+
 _WAY_ON = (
     "\nTo resume the run, start every party again, and give server 0 and each client its run folder"
     " as --resume DIR."
@@ -18,19 +20,14 @@ def party(
             metavar="ROLE", help="server0, server1, dealer, client0, client1 and so on."
         ),
     ],
-    file: Annotated[
-        Path | None, typer.Argument(metavar="FILE.toml", help="The experiment's settings.")
-    ] = None,
+    file: SettingsFile = None,
     roster: Annotated[
         Path, typer.Option(metavar="FILE", help="Every party's entry from `secfl keys`.")
     ] = Path("roster.toml"),
     key: Annotated[
         Path | None, typer.Option(metavar="FILE", help="This party's key. Default: ROLE.key.")
     ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change one setting, as in rounds=20."),
-    ] = None,
+    overrides: Overrides = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="This party's folder. Default: under runs/.")
     ] = None,
@@ -99,8 +96,8 @@ def _check_folder(rank: int, out: Path | None, resume: Path | None) -> None:
     client = rank - FIRST_HOST
     if rank == 0 and resume:
         RunFolder.reopen(resume)
-    if rank == 0 and out and out.is_dir() and any(out.iterdir()):
-        raise RunError(f"{out} already exists, and a run never overwrites. Choose another --out.")
+    if rank == 0 and out and RunFolder(out).is_taken():
+        raise RunFolder(out).taken_error()
     if client >= 0 and resume and not RunFolder(resume).client(client).is_dir():
         raise RunError(
             f"{resume} holds no ledger of client {client}. If it never began, use --out."

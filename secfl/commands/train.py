@@ -5,18 +5,14 @@ from typing import Annotated
 
 import typer
 
+from secfl.commands.options import Overrides, SettingsFile
 from secfl.commands.ranks import is_rank
 from secfl.run.start_up import loading_for_good
 
 
 def train(
-    file: Annotated[
-        Path | None, typer.Argument(metavar="FILE.toml", help="The experiment's settings.")
-    ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change one setting, as in rounds=20."),
-    ] = None,
+    file: SettingsFile = None,
+    overrides: Overrides = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new run folder. Default: under runs/.")
     ] = None,
@@ -58,15 +54,17 @@ def train(
 
         show_lines(list(describe(config, count_ranks(config.data.clients, ranks))))
         return
-    from secfl.api import start
     from secfl.report.display import progress, show_summary
-    from secfl.run.experiment import run_rank
 
     try:
         with progress(redraw=not is_rank()) as watch:
             if is_rank():
+                from secfl.run.experiment import run_rank
+
                 folder = run_rank(config, resume or out, bool(resume), watch)
             else:
+                from secfl.api import start
+
                 folder = start(config, resume or out, bool(resume), ranks, watch)
     except KeyboardInterrupt as interrupt:
         for note in getattr(interrupt, "__notes__", ()):

@@ -130,17 +130,21 @@ def agreement(config: Config, resumable: bool = False) -> str:
     """The settings that all parties must share, or that a resumed run must keep; one a line."""
     free = {"device", *(f"data.{key}" for key in config.data.PER_MACHINE)}
     free |= {"timeout", "deadline"} if resumable else set()
-    flat: dict[str, Any] = {}
-    for key, value in _in_force(config).items():
-        flat |= (
-            {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
-        )
+    flat = by_dotted_key(_in_force(config))
     data = config.data  # the sources must at least be of one kind
     source = data.source if data.kind == "built-in" else data.kind
     flat["data"] = [source, data.own_files, None if isinstance(data.public, str) else data.public]
     return "".join(
         f"{k} = {json.dumps(v, sort_keys=True)}\n" for k, v in flat.items() if k not in free
     )
+
+
+def by_dotted_key(tables: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tables.items():
+        is_table = isinstance(value, dict)
+        flat |= {f"{key}.{k}": v for k, v in value.items()} if is_table else {key: value}
+    return flat
 
 
 def check_unchanged(saved: str, config: Config) -> None:

@@ -57,16 +57,17 @@ class ClientFolder:
                 f"{ledger} is missing. Without it client {self._number} would spend its budget"
                 " twice. Resume on the machine, and in the folder, where the client began."
             )
+        fingerprint = _fingerprint(learner.holding)
         if not lines:
             with storage.using(self.path):
                 self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            storage.replace(self._records, _fingerprint(learner.holding))
+            storage.replace(self._records, fingerprint)
             storage.replace(ledger, b"")
             storage.append(ledger, first, durable=True)
         elif lines[0] != first:
             raise RunError(f"{self.path} is of another run, and a run never overwrites.")
         with storage.using(self._records):
-            if self._records.read_bytes() != _fingerprint(learner.holding):
+            if self._records.read_bytes() != fingerprint:
                 raise RunError(
                     f"Client {self._number}'s records, or their order, have changed since the run"
                     " began. Its ledger holds only for the same ones."

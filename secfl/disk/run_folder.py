@@ -119,7 +119,15 @@ class RunFolder:
             folder = cls(candidate)
             if folder._claim(config):
                 return folder
-        raise RunError(f"{path} already exists, and a run never overwrites. Choose another --out.")
+        raise folder.taken_error()
+
+    def is_taken(self) -> bool:
+        return self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir()))
+
+    def taken_error(self) -> RunError:
+        return RunError(
+            f"{self.path} already exists, and a run never overwrites. Choose another --out."
+        )
 
     @classmethod
     def reopen(cls, path: Path | None) -> Self:
@@ -214,7 +222,7 @@ class RunFolder:
 
     def _claim(self, config: Config) -> bool:
         with storage.using(self.path):
-            if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+            if self.is_taken():
                 return False
             self.path.mkdir(parents=True, exist_ok=True)
             try:

@@ -60,13 +60,16 @@ class Calls:
         self._has_missed |= len(answers) < len(members)
         return answers
 
+    def enrolled(self, members: Members) -> Members:
+        return tuple(member for member in members if member not in self.unenrolled)
+
     def present(self, members: Members, enough: int) -> Members:
         """Those who are not late or gone. If they are not `enough`, wait a while for the late.
 
         A late client is sent nothing until it has answered, so it never builds up a backlog.
         One that has been waited for in vain is not waited for again.
         """
-        members = tuple(member for member in members if member not in self.unenrolled)
+        members = self.enrolled(members)
         if not self._has_missed:
             return members
         end = time.monotonic() + (self._config.deadline or self._config.timeout)

@@ -104,7 +104,7 @@ class Federation:
 
         It reaches the late too, so that none can take a later task without it.
         """
-        members = tuple(member for member in members if member not in self._calls.unenrolled)
+        members = self._calls.enrolled(members)
         self._recorder.note_request(call, members)
         request = self._calls.send(members, call, "done")
         return tuple(self._calls.collect(request.patient() if patiently else request))

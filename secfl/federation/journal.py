@@ -82,7 +82,7 @@ class Journal:
             done = saved[0]
             for arrays, restored in zip(keep, saved[1], strict=True):
                 arrays.update(restored)
-            if (self._must_skip) and done < count and not until():
+            if self._must_skip and done < count and not until():
                 done += 1
                 self.totals.skipped += 1
         self.save(name, done, list(keep))

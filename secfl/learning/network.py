@@ -48,10 +48,11 @@ class Network:
         self.trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self._statistics = sorted(statistics)
         self._like = next(iter(self.trained.values()))
+        state = self._state(module)
         self._fixed = {
             name: tensor.detach().cpu().clone()
             for name, tensor in _tensors(module).items()
-            if name not in self._state(module)
+            if name not in state
         }
 
     def __call__(self, inputs: Tensor, labels: Tensor = _UNLABELLED) -> Batch:
@@ -100,8 +101,9 @@ class Network:
         it holds nothing of the records but these weights."""
         module = self._draw(0).cpu()
         self._fill(module, start)
+        tensors = _tensors(module)
         for name, tensor in self._fixed.items():
-            _tensors(module)[name].copy_(tensor)
+            tensors[name].copy_(tensor)
         return save({name: t.clone().contiguous() for name, t in module.state_dict().items()})
 
     @contextmanager

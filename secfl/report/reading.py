@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from secfl.config.loading import by_dotted_key
 from secfl.disk import storage
 from secfl.disk.files import read_text
 from secfl.disk.run_folder import RunFolder, Summary
@@ -109,11 +109,8 @@ def _check(summary: Summary, path: Path) -> None:
 def _settings(path: Path) -> dict[str, str]:
     if not path.is_file():
         return {}
-    flat: dict[str, Any] = {}
     try:
-        for key, value in tomllib.loads(read_text(path, _MAX_CONFIG_BYTES)).items():
-            is_table = isinstance(value, dict)
-            flat |= {f"{key}.{k}": v for k, v in value.items()} if is_table else {key: value}
+        flat = by_dotted_key(tomllib.loads(read_text(path, _MAX_CONFIG_BYTES)))
         return {
             key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             for key, value in flat.items()

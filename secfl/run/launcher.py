@@ -59,8 +59,8 @@ def python_command() -> list[str]:
 
 
 def launch(command: list[str], folder: RunFolder, watch: Callable[[Round], None]) -> None:
-    """Run the job, passing each round that it records to `watch`."""
-    offset, running = 0, True
+    """Run the job, passing each new round that it records to `watch`."""
+    offset, running = folder.read_metrics()[1], True
     earlier = folder.log.stat().st_size if folder.log.exists() else 0  # before it was resumed
     with _job([*command, str(folder.path.absolute())], folder.log) as job:
         while running:

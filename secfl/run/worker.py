@@ -73,7 +73,7 @@ def _reply(
             client.send({"answer": result}, to=aggregation.servers, round=round)
         case "upload":
             config = learner.config  # under privacy, nothing in the records may leave a client out
-            bound = config.training.bound if not config.privacy.is_on else _LARGEST
+            bound = _LARGEST if config.privacy.is_on else config.training.bound
             send_model(client, result, bound, round)
         case "mean":
             plan = MeanPlan(**request["plan"])
