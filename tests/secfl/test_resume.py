@@ -74,7 +74,9 @@ def test_a_ledger_is_written_before_the_release_and_replayed_whole():
 
 
 def test_crashes_refund_no_budget_and_the_groups_are_still_found(run, tmp_path, gaussian_epsilon):
-    assert run("rounds=40", fault="kill split 1").returncode
+    # The noise is fresh in every run. A short signature and a large ε make the split sure.
+    settings = ("rounds=40", "model.hidden=32", "privacy.epsilon=16")
+    assert run(*settings, fault="kill split 1").returncode
     folder = tmp_path / "run"
     with pytest.raises(ConfigError, match=r"privacy\.epsilon has changed"):
         secfl.resume(folder, {"privacy.epsilon": 9})
@@ -96,7 +98,7 @@ def test_crashes_refund_no_budget_and_the_groups_are_still_found(run, tmp_path, 
         spent = gaussian_epsilon(
             [line["multiplier"] for line in made if line["part"] == part], 1e-5
         )
-        assert 7.5 < spent <= 8
+        assert 15 < spent <= 16
     assert not list(folder.rglob("checkpoint"))
     with pytest.raises(RunError, match="has finished"):
         secfl.resume(folder)
