@@ -22,7 +22,8 @@ from training import LAUNCH, Trials, compare
 from secfl.config.loading import load_config
 from secfl.data.partition import Holding
 from secfl.data.sources import load_source
-from secfl.disk.run_folder import RunFolder, Summary
+from secfl.disk.run_folder import RunFolder
+from secfl.disk.summary import Summary
 from secfl.learning.architectures import build_network, load_network
 from secfl.learning.learner import Learner
 from secfl.privacy.mechanisms import MARGIN

@@ -14,7 +14,8 @@ from pathlib import Path
 from statistics import mean, median
 
 from secfl.config.loading import load_config
-from secfl.disk.run_folder import RunFolder, Summary
+from secfl.disk.run_folder import RunFolder
+from secfl.disk.summary import Summary
 
 LAUNCH = Path(__file__).parents[1] / "launch"
 

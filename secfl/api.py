@@ -8,10 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from secfl.config.loading import agreement, check_unchanged, load_config
+from secfl.config.loading import load_config
 from secfl.config.settings import Config
+from secfl.config.writing import agreement, check_unchanged
 from secfl.data.partition import load_holdings
-from secfl.disk.run_folder import RunFolder, Summary
+from secfl.disk.run_folder import RunFolder
+from secfl.disk.summary import Summary
 from secfl.errors import RunError
 from secfl.outcome import Round, Watch
 from secfl.run.launcher import launch, launch_command

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from secfl.data.unlabelled import read_values
-from secfl.disk.run_folder import RunFolder, Summary
+from secfl.disk.run_folder import RunFolder
+from secfl.disk.summary import Summary
 from secfl.errors import RunError
 from secfl.tasks import Members
 

@@ -11,7 +11,8 @@ import pytest
 from safetensors.numpy import load_file
 from sklearn.datasets import load_diabetes
 
-from secfl.config.loading import load_config, to_toml
+from secfl.config.loading import load_config
+from secfl.config.writing import to_toml
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from secfl.audit.report import Check, Row
 from secfl.audit.run_record import Record
-from secfl.config.loading import method_plan
+from secfl.config.method import method_plan
 from secfl.config.settings import Config
 from secfl.federation.openings import declared
 from secfl.methods import METHODS

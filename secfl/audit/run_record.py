@@ -13,7 +13,8 @@ from secfl.config.loading import MAX_BYTES, load_config
 from secfl.config.settings import Config
 from secfl.disk import storage
 from secfl.disk.files import read_text
-from secfl.disk.run_folder import RunFolder, Summary
+from secfl.disk.run_folder import RunFolder
+from secfl.disk.summary import Summary
 from secfl.errors import ConfigError, RunError
 from secfl.federation.openings import Opened
 from secfl.methods import METHODS

@@ -10,61 +10,24 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from secfl.config.loading import to_toml
-from secfl.config.settings import Config, Model
-from secfl.data.schema import Schema
+from secfl.config.settings import Config
+from secfl.config.writing import to_toml
 from secfl.disk import storage
 from secfl.disk.files import read_text
+from secfl.disk.summary import Summary
 from secfl.errors import RunError
 from secfl.federation.openings import Opened
-from secfl.outcome import Node, Phase, Round
-from secfl.privacy.guarantee import Guarantee
+from secfl.outcome import Round
 from secfl.tasks import Members
 
 RUNS = Path("runs")
 
 _MAX_SUMMARY_BYTES = 32 * 2**20
-_ROUND = TypeAdapter(Round)
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """Bytes from clients, to clients, and among the servers and the dealer."""
-
-    uploaded: int
-    downloaded: int
-    servers: int
-
-
-class Summary(BaseModel, frozen=True):
-    """summary.json. Raise `format` when a file in the folder changes its meaning."""
-
-    format: Literal[1] = 1
-    method: str
-    aggregation: str
-    accuracy: float
-    tested: int
-    client_accuracy: dict[int, float] | None
-    clusters: list[Members]
-    epsilon: float | None
-    privacy: Guarantee | None
-    tree: Node | None
-    unplaced: Members
-    left_out: dict[int, int]
-    late: dict[int, int]
-    gone: dict[int, str]
-    skipped: int
-    resumed: int
-    converged: int | None
-    seconds: float
-    traffic: Traffic
-    phases: dict[str, Phase]
-    model: Model
-    inputs: Schema
+read_round = TypeAdapter(Round).validate_json
 
 
 @dataclass(frozen=True)
@@ -174,7 +137,7 @@ class RunFolder:
         with self.metrics.open("rb") as file:
             file.seek(offset)
             lines = [line for line in file.read().splitlines(keepends=True) if line[-1:] == b"\n"]
-        return [_ROUND.validate_json(line) for line in lines], offset + sum(map(len, lines))
+        return [read_round(line) for line in lines], offset + sum(map(len, lines))
 
     def save_checkpoint(self, key: int, content: bytes) -> None:
         storage.replace(self._checkpoints / f"{key:016x}.safetensors", content)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from secfl.config.loading import method_plan
+from secfl.config.method import method_plan
 from secfl.config.settings import Config
 from secfl.protocols import Opening, Session
 from secfl.tasks import Arrays, Members, describe

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from secfl.config.loading import method_plan, method_settings
+from secfl.config.method import method_plan, method_settings
 from secfl.config.settings import Config, Training
 from secfl.data.partition import Holding
 from secfl.data.schema import Records, Schema

@@ -9,7 +9,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.tree import Tree
 
-from secfl.disk.run_folder import RunFolder, Summary
+from secfl.disk.run_folder import RunFolder
+from secfl.disk.summary import Summary
 from secfl.errors import printable
 from secfl.outcome import Node, Round
 from secfl.privacy.guarantee import in_words

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field
 
-from secfl.config.loading import by_dotted_key
+from secfl.config.writing import by_dotted_key
 from secfl.disk import storage
 from secfl.disk.files import read_text
-from secfl.disk.run_folder import RunFolder, Summary
+from secfl.disk.run_folder import RunFolder, read_round
+from secfl.disk.summary import Summary
 from secfl.errors import RunError
 from secfl.outcome import Node, Round
 from secfl.privacy.ledger import Part
@@ -25,7 +26,6 @@ Curve = dict[int, float]
 
 _MAX_CONFIG_BYTES = 4 * 2**20
 _MAX_LINE_BYTES = 256 * 2**20
-_ROUND = TypeAdapter(Round)
 
 
 class _Releases(BaseModel):
@@ -129,7 +129,7 @@ def _curves(path: Path) -> dict[Members, Curve]:
             if rest.startswith(b"null"):
                 measured.pop(which, None)
             else:
-                measured[which] = _ROUND.validate_json(line)
+                measured[which] = read_round(line)
     curves: defaultdict[Members, Curve] = defaultdict(dict)
     for one in sorted(measured.values(), key=lambda one: one.round):
         if one.role == "final" and one.accuracy is not None:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from secfl.disk.run_folder import Summary
+from secfl.disk.summary import Summary
 from secfl.errors import printable
 from secfl.outcome import Gain, Node
 from secfl.tasks import Members

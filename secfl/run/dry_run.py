@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from secfl.config.loading import method_plan
+from secfl.config.method import method_plan
 from secfl.config.settings import Config
 from secfl.learning.architectures import build_learners
 from secfl.parties.roster import FIRST_HOST

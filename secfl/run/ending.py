@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from secfl.config.loading import method_plan
-from secfl.disk.run_folder import RunFolder, Summary, Traffic
+from secfl.config.method import method_plan
+from secfl.disk.run_folder import RunFolder
+from secfl.disk.summary import Summary, Traffic
 from secfl.federation.clients import Federation
 from secfl.federation.journal import Journal
 from secfl.federation.means import Sum

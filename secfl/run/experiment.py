@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from secfl.config.loading import agreement, check_unchanged, load_config, method_settings
+from secfl.config.loading import load_config
+from secfl.config.method import method_settings
 from secfl.config.settings import Config
+from secfl.config.writing import agreement, check_unchanged
 from secfl.data.schema import Schema
 from secfl.disk.run_folder import RunFolder
 from secfl.federation.aggregation import AGGREGATIONS

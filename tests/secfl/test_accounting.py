@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from secfl.config.loading import load_config, method_plan
+from secfl.config.loading import load_config
+from secfl.config.method import method_plan
 from secfl.config.settings import Privacy
 from secfl.errors import BudgetError
 from secfl.privacy.accounting import Renyi

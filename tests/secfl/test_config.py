@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from secfl.config.loading import load_config, to_toml
+from secfl.config.loading import load_config
+from secfl.config.writing import to_toml
 from secfl.protocols import SecflError
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from secfl.config.loading import agreement, load_config
+from secfl.config.loading import load_config
+from secfl.config.writing import agreement
 from secfl.errors import BudgetError, RunError
 from secfl.federation.aggregation import add_up
 from secfl.federation.calls import answers_of

@@ -11,7 +11,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import secfl
-from secfl.config.loading import load_config, method_plan
+from secfl.config.loading import load_config
+from secfl.config.method import method_plan
 from secfl.errors import BudgetError, ConfigError, RunError
 from secfl.federation.sampling import invited, most_turns
 from secfl.privacy.ledger import Ledger, Release

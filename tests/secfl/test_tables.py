@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from pydantic import TypeAdapter
 
-from secfl.config.loading import load_config, to_toml
+from secfl.config.loading import load_config
+from secfl.config.writing import to_toml
 from secfl.data import table
 from secfl.data.partition import load_holdings, load_public
 from secfl.data.schema import Schema

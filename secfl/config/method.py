@@ -1,0 +1,31 @@
+"""What the config's method makes of it: its own settings, and its plan."""
+
+from dataclasses import replace
+
+from secfl.config.keys import table_of
+from secfl.config.section import Section
+from secfl.config.settings import Config
+from secfl.methods import find_method
+from secfl.privacy.interface import Plan
+from secfl.run.scaling import allowance
+
+
+def method_settings(config: Config) -> Section:
+    """The table of the method that runs."""
+    settings: Section = getattr(config, table_of(config.method))
+    return settings
+
+
+def method_plan(config: Config) -> Plan:
+    """The budget and the uploads of the method that runs."""
+    plan: Plan = find_method(config.method).plan(config, method_settings(config))
+    if (scaling := allowance(config)) is None:
+        return plan
+    rest = {
+        name: replace(other, share=other.share * (1 - scaling.share))
+        for name, other in plan.budget.items()
+        if other.part == scaling.part
+    }
+    if final := rest.get("final"):  # an NPZ file may turn out to hold images that need no scaling
+        rest["final"] = replace(final, inherits=(*final.inherits, "scaling"))
+    return replace(plan, budget={"scaling": scaling} | plan.budget | rest)
