@@ -37,20 +37,17 @@ def power(party: Party, x: Value, exponent: float, scale: int | None = None) -> 
     if exponent == RECIPROCAL and x.high < 0:
         return negate(party, power(party, negate(party, x), exponent, scale))
     _check_domain(x, exponent)
-    x = rescale(party, x, x.scale + x.scale % 2)  # so that a power of 4 has a whole root
-    party.codec.check_room(0, 4 ** _digits(x.high) - 1, x.scale, "this operand", HEADROOM)
+    x, digits = _in_base_4(party, x)
     what = f"this {_NAMES[exponent]}"
     least, most = sorted((end * x.unit) ** exponent for end in (x.low, x.high))
     party.codec.check_room(*enclose(least, 2 * most, scale), scale, what, HEADROOM)
 
-    digits = range(_digits(x.low), _digits(x.high) + 1)
     # In units of the result, x ** exponent is u ** exponent times 2 to these powers.
     powers = {j: round(exponent * (2 * j - x.scale)) + scale for j in digits if j} or {0: 0}
     guard = min(_GUARD_BITS, -min(powers.values()))
     factors = [int(2 ** (powers[j] + guard)) if j else 0 for j in digits]
-    room = party.bits - 1 - HEADROOM - _INTEGER_BITS
-    working = room // 2
-    final = min(working, room - max(factors).bit_length())
+    working = _room(party) // 2
+    final = min(working, _room(party) - max(factors).bit_length())
     if final < _FEWEST_BITS:
         raise RangeError(
             f"{what} spans too many magnitudes for a ring of {party.bits} bits. "
@@ -105,10 +102,48 @@ def divide(party: Party, x: Operand, y: Operand) -> Value:
     # permitting, and never fewer than the result has.
     peak = 1 / (min(abs(y.low), abs(y.high)) * y.unit)
     room = room_for_factor(party, x, peak)
-    fine = max(scale, min(room, scale + x.reach.bit_length() - x.scale))
+    wanted = scale + x.reach.bit_length() - x.scale
+    fine = max(scale, min(room, wanted))
     reach = x.reach * math.ceil(peak * 2**fine)
     party.codec.check_room(-reach, reach, x.scale + fine, "this quotient", HEADROOM)
+    # Short of those bits, a large y's reciprocal has few digits. Then x is scaled down with y.
+    span = max(abs(y.low), abs(y.high)) * y.unit * peak
+    spare = room - (scale - x.scale)
+    bits = min(spare - 1, _room(party) // 2)
+    gains = wanted > fine + _GUARD_BITS and span / peak > 2.0 ** (fine - bits + 2)
+    if gains and bits >= _FEWEST_BITS and span <= 4.0**spare:
+        return _balanced_quotient(party, x, y, scale, bits)
     return multiply(party, x, power(party, y, RECIPROCAL, fine), scale)
+
+
+def _balanced_quotient(party: Party, x: Value, y: Value, scale: int, bits: int) -> Value:
+    """(x / 4^j) / u, where y = 4^j * u as in steps 1 and 2, and 1 / u has so many `bits`."""
+    if y.high < 0:
+        x, y = negate(party, x), negate(party, y)
+    (y, digits), shape = _in_base_4(party, y), y.share.shape
+    factors = [2 ** (digits[-1] - j) for j in digits]
+    u, factor = _normalise(party, y.holding(y.share.ravel()), digits, factors, _room(party) // 2)
+    # The least j is public. The rest of 4^-j goes in two halves, for each of which there is room.
+    half = Value(factor.reshape(shape), 1, factors[0], len(digits) - 1, 0.0)
+    small = rescale(party, x.doubled(y.scale - 2 * digits[0]), scale)
+    small = multiply(party, multiply(party, small, half, scale), half, scale)
+    inverse = power(party, u.holding(u.share.reshape(shape)), RECIPROCAL, bits)
+    result = multiply(party, small, inverse, scale)
+    ends = [a * x.unit / (b * y.unit) for a in (x.low, x.high) for b in (y.low, y.high)]
+    error = result.error + x.reach * x.unit * _sensitivity(y, RECIPROCAL)
+    return result.within(min(ends) - result.error, max(ends) + result.error)._replace(error=error)
+
+
+def _in_base_4(party: Party, x: Value) -> tuple[Value, range]:
+    """x at a scale at which a power of 4 has a whole root, and how many digits it may have."""
+    x = rescale(party, x, x.scale + x.scale % 2)
+    party.codec.check_room(0, 4 ** _digits(x.high) - 1, x.scale, "this operand", HEADROOM)
+    return x, range(_digits(x.low), _digits(x.high) + 1)
+
+
+def _room(party: Party) -> int:
+    """Fraction bits for the two factors of a product in Newton's iteration."""
+    return party.bits - 1 - HEADROOM - _INTEGER_BITS
 
 
 def _normalise(

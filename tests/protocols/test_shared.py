@@ -157,6 +157,18 @@ def test_roots_hold_over_the_whole_range(compute, exponent, codec, low, high, re
     assert np.all(np.abs(result - of_held) <= codec.unit + relative * of_held)
 
 
+@pytest.mark.parametrize(
+    ("most", "low", "high"), [(1e6, 1, 1e6), (1e6, -1e11, -1), (3e3, 2**-10, 6e7), (1e9, 300, 1e10)]
+)
+def test_a_quotient_keeps_its_digits_whatever_the_bounds(compute, rng, most, low, high):
+    x = np.rint(rng.uniform(-most, most, (2, 500)))
+    y = FixedPoint().decode(FixedPoint().encode(np.geomspace(low, high, 500))).clip(low, high)
+    result, shared = compute(operator.truediv, x, y, bound=[most, (low, high)])
+    assert np.abs(result - x / y).max() <= shared.error
+    assert np.abs(result).max() <= shared.bound[1] < 1.01 * most / min(abs(low), abs(high))
+    assert np.all(np.abs(result - x / y) <= 2.0**-20 * 13 + 2.0**-14 * np.abs(x / y))
+
+
 def test_the_root_and_the_direction_of_zero_are_zero(compute):
     assert compute(np.sqrt, [0.0, 4.0], bound=(0, 4))[0][0] == 0
     assert compute(lambda x: x.norm(), np.zeros(5))[0] == 0
