@@ -102,7 +102,7 @@ class RunningSum:
         reals, integers = (to_signed(words, 8 * words.itemsize) for words in (reals, integers))
 
         weight = integers[-1].item() / (plan.integer_lane.scale * INTEGER_BOUND)
-        error = plan.error(plan.real_lane, weight / self.count) if weight else math.inf
+        error = plan.error(plan.real_lane, weight / self.count) if weight > 0 else math.inf
         if error > plan.resolution * (1 + 1e-6):
             raise RangeError(
                 f"the weights average {weight / self.count:.3g}, too little for a resolution of "
@@ -161,7 +161,8 @@ def _expand(seed: bytes, layout: Layout, plan: MeanPlan) -> Ring:
 
 def _subtract_from_encoding(out: Array, values: Array, scale: np.float64) -> None:
     for i in each(len(out)):
-        out[i] = np.int64(np.rint(values[i] * scale)) - out[i]
+        # Unsigned, since numba assumes that a signed difference never wraps.
+        out[i] = np.uint64(np.int64(np.rint(values[i] * scale))) - out[i]
 
 
 # Every client rank would pay numba's start-up, which only large models earn back.
@@ -171,7 +172,7 @@ _kernel = fused(_subtract_from_encoding, smallest=1 << 19)
 def _mask(words: Ring, values: Array, scale: float) -> None:
     """Turn words into round(values * scale) - words."""
     floats = np.ascontiguousarray(values, np.float32 if values.dtype == np.float32 else np.float64)
-    _kernel(words.view(f"i{words.itemsize}"), floats.reshape(-1), np.float64(scale))
+    _kernel(words, floats.reshape(-1), np.float64(scale))
 
 
 def _add_noise(words: Ring, deviation: float) -> None:

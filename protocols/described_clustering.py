@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from secfl.protocols.arithmetic import multiply
 from secfl.protocols.either import Matrix
 from secfl.protocols.fixed_point import quantise
 from secfl.protocols.generator import Generator
@@ -36,17 +37,25 @@ def two_means_as_described(rows: Matrix) -> Array:
 
 
 def _random_centres(rows: Matrix) -> Matrix:
-    """Two columns of length 1, which neither server knows."""
+    """Two columns of length 1: server 1's, with server 0's random signs.
+
+    They are independent of what server 0 drew, or the products that it sees would be projections
+    of the rows on something that it knows.
+    """
     directions = Generator().normal((rows.shape[1], 2))
     directions /= np.linalg.norm(directions, axis=0)
     if not isinstance(rows, Shared):
         return directions
 
-    def sum_of_both_servers(party: Party, _: Value) -> Value:
-        scale = party.codec.fraction_bits
-        return Value(quantise(directions / 2, scale, party.word), -1 << scale, 1 << scale, scale, 0)
+    def signed(party: Party, _: Value) -> Value:
+        scale, index = party.codec.fraction_bits, party.index
+        signs = quantise(np.sign(directions) * (index == 0), 0, party.word)
+        columns = quantise(directions * (index == 1), scale, party.word)
+        return multiply(
+            party, Value(signs, -1, 1, 0, 0), Value(columns, -1 << scale, 1 << scale, scale, 0)
+        )
 
-    return apply("random_centres", sum_of_both_servers, rows).normalize(0)
+    return apply("random_centres", signed, rows)
 
 
 def _assign(products: Matrix, squared_lengths: Matrix) -> Array:

@@ -74,7 +74,7 @@ def checked_rows(rows: Matrix) -> Matrix:
 def _shared_gram(party: Party, rows: Value, scale: int) -> Value:
     """The rows' lengths bound it more tightly than their elements do, so they are checked.
 
-    That opens one bit, which is 0 for any valid input.
+    That opens one bit, which is 0 for rows that have length 1 even as rounded.
     """
     if party.bits < 64:
         raise RangeError(
@@ -88,5 +88,6 @@ def _shared_gram(party: Party, rows: Value, scale: int) -> Value:
     too_long = is_negative(party, party.one * party.word.type(high) - gram.diagonal(), party.bits)
     any_too_long = is_negative(party, -too_long.sum(keepdims=True), 1 + halvings_for(n))
     if party.open(any_too_long).item():
-        raise RangeError(_NOT_UNIT)
+        coarse = d * rows.unit**2 > LONGEST - 1
+        raise RangeError(_NOT_UNIT + coarse * " If they are, use more fraction bits.")
     return rescale(party, Value(gram, low, high, exact, 0.0), scale, overwrite=True)

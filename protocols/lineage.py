@@ -7,6 +7,8 @@ not against a cheating server, so the checksum's key is no secret.
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from secfl.protocols.ring import spans
+
 _GMAC = Cipher(algorithms.AES(bytes(16)), modes.GCM(bytes(12)))  # far faster than a hash
 
 
@@ -24,6 +26,8 @@ def fingerprint(argument: object) -> object:
     if array.ndim == 0:
         return array.item()
     checksum = _GMAC.encryptor()
-    checksum.authenticate_additional_data(array.ravel().view(np.uint8).data)
+    content = array.ravel().view(np.uint8).data
+    for span in spans(len(content), 1 << 30):  # one call takes under 2 GiB
+        checksum.authenticate_additional_data(content[span])
     checksum.finalize()
     return array.dtype.str, array.shape, checksum.tag

@@ -87,7 +87,8 @@ def relu(party: Party, x: Value) -> Value:
 
 
 def absolute(party: Party, x: Value) -> Value:
-    result = where(party, _is_negative(party, x), negate(party, x), x)
+    opposite = negate(party, x)  # first, since it may refuse
+    result = where(party, _is_negative(party, x), opposite, x)
     return result._replace(low=max(x.low, -x.high, 0))
 
 

@@ -1,14 +1,18 @@
+import threading
+
 import numpy as np
 import pytest
 
 from secfl.protocols import (
     FixedPoint,
+    Generator,
     RangeError,
     simulate,
     simulation,
     two_means,
     two_means_as_described,
 )
+from secfl.protocols.described_clustering import _random_centres
 from secfl.protocols.shallow import is_first_largest, square_roots
 
 
@@ -152,6 +156,23 @@ def test_rows_that_are_too_long_are_refused(rng):
             run(rows)
     with pytest.raises(ValueError, match="at least two rows"):
         secure(rows[:1])
+
+
+def test_the_described_centres_have_length_1_and_owe_nothing_to_server_0s_draw(rng, monkeypatch):
+    rows, _ = planted(rng, (3, 3), d=4000)
+    drawn, normal = {}, Generator.normal
+
+    def record(generator, shape):
+        return drawn.setdefault(threading.get_ident(), normal(generator, shape))
+
+    def program(mpc):
+        centres = _random_centres(mpc.input(rows, owner=1, bound=1))
+        return centres.reveal(), drawn[threading.get_ident()]
+
+    monkeypatch.setattr(Generator, "normal", record)
+    centres, own = simulate(program)
+    assert np.linalg.norm(centres, axis=0) == pytest.approx(1, abs=1e-4)
+    assert np.abs((centres * own).sum(0)).max() < 6.5 / np.sqrt(4000)
 
 
 def test_the_described_variant_ends_at_a_fixed_point(rng):
