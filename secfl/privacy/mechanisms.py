@@ -74,6 +74,7 @@ def add_noise(ledger: Ledger, allowance: str, bounded: Bounded, multiplier: floa
         noise *= deviation
         np.rint(units, out=units)
         units += np.rint(noise, out=noise)
+        units += 0.0  # a zero's sign would say that both terms were negative
         noised[name] = np.multiply(units, grid, out=units)
     return noised
 
@@ -96,6 +97,8 @@ def entrust(ledger: Ledger, allowance: str, bounded: object, plan: MeanPlan) -> 
     """Charge a release that the servers will noise, at the level that their plan really gives."""
     if not isinstance(bounded, Bounded) or not plan.noise:
         raise BudgetError("The servers asked for values that are not clipped and noised.")
+    if plan.max_weight > 1:
+        raise BudgetError("The servers asked for a weight that would multiply the sensitivity.")
     if 1 / plan.real_lane.scale > _coarsest_grid(bounded.sensitivity, bounded.size):
         raise BudgetError("The servers' ring rounds by more than the sensitivity allows for.")
     ledger.charge(bounded.release(allowance, plan.noise / (MARGIN * bounded.sensitivity)))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -132,6 +133,14 @@ def test_a_clients_noise_is_fresh_and_hides_the_low_bits_of_its_values(learner_f
     assert (units[0] != units[1]).mean() > 0.9
 
 
+def test_a_noised_zero_has_no_sign(learner_for):
+    ledger, values = learner_for()[0].guard.ledger, Bounded({"x": np.full(10**6, -1e-9)}, 1)
+    ledger.charge = lambda _: None  # so little noise that many sums are zero
+    noised = add_noise(ledger, "final", values, 1e-4)["x"]
+    assert (noised == 0).sum() > 1000
+    assert not np.signbit(noised[noised == 0]).any()
+
+
 def test_samples_are_poisson_and_owe_nothing_to_the_seed(learner_for):
     first, second = poisson_sample(10**6, 0.1), poisson_sample(10**6, 0.1)
     assert len(first) == pytest.approx(10**5, abs=6.5 * 300)
@@ -164,9 +173,10 @@ BOUNDED = Bounded({"x": np.zeros(10**4)}, 1.0)
         (BOUNDED.values, sum_plan(1, 10, [9] * 3, 10**4), "not clipped and noised"),
         (BOUNDED, MeanPlan(bound=9, clients=3), "not clipped and noised"),
         (BOUNDED, MeanPlan(bound=1e7, clients=3, noise=10, resolution=1), "rounds by more"),
+        (BOUNDED, replace(sum_plan(1, 10, [9] * 3, 10**4), max_weight=2), "a weight that"),
         (BOUNDED, sum_plan(1, 0.5, [9] * 3, 10**4), "It was not made"),
     ],
-    ids=["unclipped", "no-noise", "coarse-ring", "overdraft"],
+    ids=["unclipped", "no-noise", "coarse-ring", "weighted", "overdraft"],
 )
 def test_a_guard_admits_nothing_that_its_ledger_cannot_cover(
     learner_for, unit, values, plan, cause
