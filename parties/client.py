@@ -1,5 +1,6 @@
 """The client role: it talks to the two servers, and to nobody else."""
 
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -94,7 +95,9 @@ class Client:
                 f"a header may have up to {message.LONGEST_ENVELOPE:,} bytes of JSON, "
                 f"not {len(text):,}. Send long lists as arrays."
             )
+        mark = secrets.randbits(64)
         for server, payload in payloads.items():
-            self._servers[server].send(Envelope(self.number, round, len(payload), text).encode())
+            envelope = Envelope(self.number, round, len(payload), text, mark)
+            self._servers[server].send(envelope.encode())
             if len(payload):
                 self._servers[server].send(payload)

@@ -18,6 +18,7 @@ from secfl.protocols.errors import PeerError, ProtocolError, SecflError
 
 LARGEST_UPLOAD = 1 << 30
 _AT_A_TIME = 4  # payloads that are fetched at once, not counting those that have stalled
+_CROWDED = 1 << 28  # bytes under way, up to which slow payloads are not counted either
 _STALL = 0.5  # seconds
 _GRACE = 5.0  # seconds for a late client to finish, once the servers have
 
@@ -63,7 +64,7 @@ class Inbox:
         payload: Bytes | None = b""
         if envelope.size:
             if host not in self._fetching:
-                if self._count_moving() >= _AT_A_TIME:
+                if not self._has_room(envelope.size):
                     return None
                 self._fetching[host] = time.monotonic()
             if (payload := self._poll(host, envelope.size)) is None:
@@ -119,7 +120,7 @@ class Inbox:
         if envelope.size > self.largest_upload:
             raise ProtocolError(
                 f"{sender} announced {envelope.size:,} bytes, "
-                f"but the server's largest_upload is {self.largest_upload:,}"
+                f"but the server takes {self.largest_upload:,} at most"
             )
         return envelope
 
@@ -139,7 +140,10 @@ class Inbox:
         for table in (self.owed, self._heads, self._fetching):
             table.pop(host, None)
 
-    def _count_moving(self) -> int:
-        recent = time.monotonic() - _STALL
-        fetches = self._fetching.items()
-        return sum(max(start, self.links[host].wire.heard) > recent for host, start in fetches)
+    def _has_room(self, size: int) -> bool:
+        """A few clients on thin links must not make all the others miss the deadline."""
+        recent, starts = time.monotonic() - _STALL, self._fetching
+        moving = [h for h in starts if max(starts[h], self.links[h].wire.heard) > recent]
+        if size + sum(self._heads[host].size for host in moving) <= _CROWDED:
+            moving = [host for host in moving if starts[host] > recent]
+        return len(moving) < _AT_A_TIME

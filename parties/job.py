@@ -156,7 +156,7 @@ def _over_mpi(comm: Any, clients: int, timeout: float, agreement: str) -> Iterat
         network = MpiNetwork(comm, roster, timeout)
         yield (place := _Place(comm.rank, roster, network, write_terms(roster, agreement)))
         if place.has_stragglers:
-            abandon_at_exit(network, comm.rank == 0)
+            abandon_at_exit(network, comm.rank == 0, comm.size < mpi.COMM_WORLD.size)
         else:
             network.comm.Free()
     except KeyboardInterrupt:

@@ -19,7 +19,7 @@ from secfl.protocols.ring import Array
 
 #: The most bytes of JSON that a server takes from a client.
 LONGEST_ENVELOPE = 1 << 22
-_NUMBERS = struct.Struct("!QqQ")
+_NUMBERS = struct.Struct("!QqQQ")
 _MOST_DIMENSIONS = 32
 
 
@@ -42,16 +42,18 @@ class Envelope(NamedTuple):
     size: int
     #: The contents as JSON, which in a mean is the same for all clients.
     text: bytes
+    #: Drawn for each upload, so that its seed cannot be paired with another's vector.
+    mark: int = 0
 
     def encode(self) -> memoryview:
-        return memoryview(_NUMBERS.pack(self.client, self.round, self.size) + self.text)
+        return memoryview(_NUMBERS.pack(self.client, self.round, self.size, self.mark) + self.text)
 
     @classmethod
     def decode(cls, frame: Bytes, sender: str) -> "Envelope":
         if len(frame) < _NUMBERS.size:
             raise ProtocolError(f"{sender} sent a message that is cut short")
-        client, round, size = _NUMBERS.unpack_from(frame)
-        return cls(client, round, size, bytes(frame[_NUMBERS.size :]))
+        client, round, size, mark = _NUMBERS.unpack_from(frame)
+        return cls(client, round, size, bytes(frame[_NUMBERS.size :]), mark)
 
 
 def describe(call: str, header: Mapping[str, Any], layout: Layout = ()) -> bytes:

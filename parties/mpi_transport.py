@@ -16,7 +16,7 @@ from secfl.parties.mpi_world import load_mpi, unlink_shared_memory
 from secfl.parties.roster import FIRST_HOST, SERVERS, Roster
 from secfl.parties.wire import check_size
 from secfl.protocols.channel import Bytes
-from secfl.protocols.errors import PeerError
+from secfl.protocols.errors import PeerError, ProtocolError
 from secfl.protocols.memory import allocate
 from secfl.protocols.ring import spans
 
@@ -31,6 +31,7 @@ _SMALL = 8000  # bytes that travel without a header
 _PIECE = 1 << 30  # Open MPI refuses messages of over 2 GiB
 _CLIENT_PIECE = 4 << 20  # so that a server can tell a long upload from a stalled one
 _WINDOW = 4 << 20  # bytes by which the dealer or a client may run ahead of a server
+_LINGER = 0.1  # seconds that a client waits for a server to start on its upload
 _STALL, _STALL_PER_BYTE = 2.0, 50e-9  # seconds after which a transfer is not worth spinning for
 
 _WHOLE, _HEADER, _PAYLOAD, _UNUSED = range(4)  # tags
@@ -67,8 +68,10 @@ class MpiNetwork:
             raise PeerError(f"not every rank joined within {timeout:g} s")
         if comm.size == self.mpi.COMM_WORLD.size:  # all are in, and a kill would leave no time
             unlink_shared_memory()
+        # A rank of several clients goes on to the next, whose upload soon moves the last one's.
+        lingers = self.rank >= FIRST_HOST and len(roster.range_of(self.rank)) == 1
         for peer in roster.peers_of(self.rank):
-            self.wires[peer] = MpiWire(self, peer, roster.title(peer))
+            self.wires[peer] = MpiWire(self, peer, roster.title(peer), lingers)
 
     def wait(
         self, done: Callable[[], bool], timeout: float, spin: float = 0.0, usual: float = 0.0
@@ -89,8 +92,8 @@ class MpiNetwork:
 
 
 class MpiWire:
-    def __init__(self, network: MpiNetwork, peer: int, name: str) -> None:
-        self._network, self._peer, self._name = network, peer, name
+    def __init__(self, network: MpiNetwork, peer: int, name: str, lingers: bool) -> None:
+        self._network, self._peer, self._name, self._lingers = network, peer, name, lingers
         self._comm, self._mpi = network.comm, network.mpi
         self.heard, self.spin = time.monotonic(), 0.0
         self._outgoing: deque[_Outgoing] = deque()
@@ -99,7 +102,7 @@ class MpiWire:
         self._request: Any = None
         self._frame: memoryview | None = None  # a large one, while it comes
         self._pieces: Iterator[slice] = iter(())
-        self._hot_until = 0.0
+        self._hot_until = self._patience = 0.0
         self._pace = network.pace if peer >= FIRST_HOST else None
         self._piece = self._pace or (_PIECE if network.rank < FIRST_HOST else _CLIENT_PIECE)
 
@@ -119,6 +122,7 @@ class MpiWire:
             else:
                 outgoing.requests += [comm.Isend(piece, peer, _PAYLOAD) for piece in pieces]
             self._network.loaded.add(self)
+            self._patience = time.monotonic() + _LINGER
         self._outgoing.append(outgoing)
         self._unsent += size
         self._reap()
@@ -133,13 +137,15 @@ class MpiWire:
                     return bytearray(self._inbox[: self._status.Get_count()])
                 size, piece = _SIZES.unpack_from(self._inbox)
                 check_size(size, limit, self._name)
+                if not piece:
+                    raise ProtocolError(f"{self._name} sent a frame with a damaged header")
                 self._frame, self._pieces = allocate(size).data, spans(size, piece)
-                self._network.loaded.add(self)
             if (span := next(self._pieces, None)) is None:
                 frame, self._frame = self._frame, None
                 return frame
             self._request = self._comm.Irecv(self._frame[span], self._peer, _PAYLOAD)
             self._hot_until = _stalled_by(span.stop - span.start)
+            self._network.loaded.add(self)
         return None
 
     def is_flushed(self) -> bool:
@@ -147,6 +153,8 @@ class MpiWire:
         return not self._outgoing
 
     def is_full(self) -> bool:
+        if self._lingers and self._unsent > _SMALL and self._is_being_taken():
+            return True
         if self._unsent > _WINDOW:
             self._reap()
         return bool(self._outgoing) and self._unsent - self._outgoing[-1].size > _WINDOW
@@ -165,6 +173,10 @@ class MpiWire:
         if first.hot_until is None and first.size > _SMALL and first.requests[0].Test():
             first.hot_until = _stalled_by(first.size)
         return time.monotonic() < (first.hot_until or 0.0)
+
+    def _is_being_taken(self) -> bool:
+        """Without single-copy transfer, a frame moves only while its sender is inside MPI."""
+        return self.keep_copying() or (bool(self._outgoing) and time.monotonic() < self._patience)
 
     def _reap(self) -> None:
         while self._outgoing and self._mpi.Request.Testall(self._outgoing[0].requests):

@@ -43,6 +43,7 @@ class Server:
         self.downloaded = 0
         self._inbox, self._roster = inbox, inbox.roster
         self._other = inbox.watch.links[1 - mpc.party]
+        self._sweeps = 0
 
     @property
     def uploaded(self) -> int:
@@ -67,6 +68,7 @@ class Server:
     def available(self, clients: Clients = None, both: bool = True) -> tuple[int, ...]:
         """Those that are neither gone nor late, on both servers or on this one, right now."""
         chosen, inbox = self._chosen(clients), self._inbox
+        self._sweeps += 1
         for host in inbox.links:
             inbox.drop(host, inbox.is_stale)
         absent = self.late | self.gone.keys()
@@ -157,8 +159,10 @@ class Server:
             hosts = dict.fromkeys(map(self._roster.host_of, self._chosen(clients)))
             for link in (self._inbox.links[host] for host in hosts if host not in self._inbox.lost):
                 link.send(envelope)
-                if len(payload):
-                    link.broadcast(broadcast) if len(hosts) > 1 else link.send(payload)
+                if len(payload) and len(hosts) > 1:
+                    link.broadcast(broadcast)
+                elif len(payload):
+                    link.send(payload)
                 self.downloaded += len(envelope) + len(payload)
 
     def receive(self, client: int) -> Message:
@@ -171,7 +175,14 @@ class Server:
     ) -> Iterator[tuple[int, Message]]:
         """On one server: each `Client.send` as it comes. Stop early, and the rest are `late`."""
         call = RollCall(self._inbox, self._chosen(clients), round, deadline, _check_message)
-        return ((answer.client, _as_message(answer)) for answer in call)
+
+        def messages(sweeps: int) -> Iterator[tuple[int, Message]]:
+            for answer in call:
+                yield answer.client, _as_message(answer)
+                if self._sweeps != sweeps and call.waiting:
+                    raise ValueError("available() drops unread answers, so call it after arrivals")
+
+        return messages(self._sweeps)
 
     def collect(
         self, clients: Clients = None, *, round: int, deadline: float | None, both: bool = True
@@ -187,7 +198,7 @@ class Server:
         for layout, answer in self._shares(call, plan):
             if layout not in sums:
                 if len(sums) == _MOST_LAYOUTS:
-                    del sums[min(sums, key=lambda key: sums[key].count)]
+                    del sums[min(reversed(sums), key=lambda key: sums[key].count)]
                 sums[layout], members[layout] = RunningSum(layout, plan), []
             if self.party == 0:
                 sums[layout].add_seed(bytes(answer.payload))

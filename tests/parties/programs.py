@@ -230,6 +230,7 @@ def stalls(size="500000", deadline="1"):
         number = client.number
         while (round := client.receive().header.get("round")) is not None:
             if (round, number) == (1, 0):
+                mpi_transport.MpiWire.is_full = lambda _: False  # or it would finish the upload
                 client.share(np.full(size, number, np.float32), plan, round=round)
                 os.kill(os.getpid(), signal.SIGSTOP)
             time.sleep(1.5 * deadline * ((round, number) == (1, 2)))
@@ -241,6 +242,22 @@ def stalls(size="500000", deadline="1"):
     inbox._GRACE = 1.5 * deadline
     show(f"pid {os.getpid()}")
     show(run_federation(server, client, clients=6, timeout=60))
+
+
+def share_then_work():
+    plan = MeanPlan(bound=1, clients=3)
+
+    def server(server):
+        server.send(None, {})
+        show(server.mean(plan, round=1, deadline=1.2).clients)
+
+    def client(client):
+        client.receive()
+        time.sleep(0.2)
+        client.share(np.zeros(100_000, np.float32), plan, round=1)
+        time.sleep(1.3)
+
+    run_federation(server, client, clients=3)
 
 
 def hard_means():

@@ -50,7 +50,6 @@ def parts(number):
 
 def misbehave(client, how):
     text, seed, masked = parts(client.number)
-    second = client._servers[1]
     match how:
         case "reaches server 0 only":
             client._upload(1, text, {0: seed})
@@ -61,6 +60,9 @@ def misbehave(client, how):
         case "another layout at each server":
             client._upload(1, text.replace(b'"w"', b'"v"'), {0: seed})
             client._upload(1, text, {1: masked})
+        case "the seed of one upload and the vector of another":
+            client._upload(1, text, {0: seed})
+            client._upload(1, text, {1: parts(client.number)[2]})
         case "another plan":
             client.share(update(0), MeanPlan(bound=99, clients=6), round=1)
         case "another call":
@@ -70,9 +72,11 @@ def misbehave(client, how):
         case "a short vector":
             client._upload(1, text, {0: seed, 1: masked[:-8]})
         case "less than it announced":
-            client._upload(1, text, {0: seed})
-            second.send(Envelope(client.number, 1, len(masked), text).encode())
-            second.send(masked[:-8])
+            for link, size, sent in zip(
+                client._servers, (16, len(masked)), (seed, masked[:-8]), strict=True
+            ):
+                link.send(Envelope(client.number, 1, size, text).encode())
+                link.send(sent)
         case "huge arrays":
             client._upload(1, text.replace(b"5000]", b"5000000000000]"), {0: seed, 1: masked})
         case "no JSON":
@@ -91,6 +95,7 @@ def misbehave(client, how):
         "reaches server 1 only",
         "another layout",
         "another layout at each server",
+        "the seed of one upload and the vector of another",
         "another plan",
         "another call",
         "a short seed",
@@ -227,6 +232,32 @@ def test_those_not_waited_for_are_late_and_their_answers_never_count_later(feder
             client.send({"round": round}, update(round), to=[0], round=round)
 
     federation(server, client)
+
+
+def test_asking_who_is_available_never_drops_arrivals_in_silence(federation):
+    def server(server):
+        if server.party == 0:
+            arrivals = server.arrivals(round=1, deadline=20)
+            next(arrivals)
+            server.available(both=False)
+            with pytest.raises(ValueError, match="after arrivals"):
+                next(arrivals)
+
+    federation(server, lambda client: client.send({}, to=[0], round=1))
+
+
+def test_an_upload_over_the_servers_limit_ends_only_that_clients_link(federation):
+    def server(server):
+        server.limit_uploads(8 * SIZE)
+        heard = server.collect(round=1, deadline=20)
+        return list(heard), "announced 40,008 bytes" in server.gone[0]
+
+    def client(client):
+        client.send({}, {"x": np.zeros(SIZE + (client.number == 0))}, round=1)
+        if client.number == 0:
+            raise SystemExit
+
+    assert federation(server, client) == ([1, 2, 3, 4, 5], True)
 
 
 def test_nobody_times_out_while_the_servers_wait_for_a_long_deadline(over_pipes):

@@ -19,9 +19,9 @@ PROGRAMS = Path(__file__).with_name("programs.py")
 def job(mpirun):
     """What the ranks of a successful job printed."""
 
-    def run(ranks, *arguments, **options):
+    def run(ranks, *arguments, said="", **options):
         finished = mpirun(ranks, PROGRAMS, *arguments, **options)
-        assert (finished.returncode, finished.stderr) == (0, "")
+        assert (finished.returncode, finished.stderr) == (0, said)
         return [json.loads(line) for line in finished.stdout.splitlines()]
 
     return run
@@ -116,7 +116,8 @@ def test_a_mishap_ends_the_job_with_one_message_and_leaves_nothing(mpirun, misha
 def test_stalled_clients_hold_up_neither_the_round_nor_the_end_of_the_job(job):
     """Without single-copy transfer, a transfer needs both its ends to go on."""
     start = time.monotonic()
-    lines = job(9, "stalls", env={"MPIR_CVAR_CH4_CMA_ENABLE": "0"})
+    said = "A client never finished, so secfl ends all ranks that are still running.\n"
+    lines = job(9, "stalls", said=said, env={"MPIR_CVAR_CH4_CMA_ENABLE": "0"})
     assert time.monotonic() - start < 30
     first, second = (line for line in lines if isinstance(line, list))
     assert first == second
@@ -126,6 +127,10 @@ def test_stalled_clients_hold_up_neither_the_round_nor_the_end_of_the_job(job):
     while any(map(is_running, processes)):
         assert time.monotonic() - start < 35
         time.sleep(0.05)
+
+
+def test_an_upload_counts_although_its_client_goes_on_to_long_work(job):
+    assert job(6, "share_then_work", env={"MPIR_CVAR_CH4_CMA_ENABLE": "0"}) == [[0, 1, 2]] * 2
 
 
 def test_hard_means_are_exact_and_leave_out_whoever_reached_one_server_or_was_stale(job):

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import ssl
+import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -224,6 +225,39 @@ def test_a_bad_frame_is_refused_in_little_memory_and_the_others_go_on(site, star
     assert reason in second[1][0]
     assert peak < 200e6  # nearly all of which is `keep_freed_memory`, which touches none of it
     assert [party.result() for party in parties[4:]] == [None] * 3
+
+
+def test_clients_on_thin_links_do_not_make_the_others_miss_the_deadline(site, start):
+    asked, is_over = threading.Barrier(7), threading.Event()
+
+    def trickle(client):
+        """Often enough that the upload never counts as stalled."""
+        upload, link = mask_update(update(0, 10**6), PLAN), client._servers[1]
+        text = message.describe("share", {"plan": PLAN.terms}, upload.layout)
+        client._upload(1, text, {0: memoryview(upload.seed)})
+        link.send(Envelope(client.number, 1, len(upload.masked), text).encode())
+        link.wire.connection.setblocking(True)
+        link.wire.connection.sendall(len(upload.masked).to_bytes(8))
+        asked.wait()
+        while not is_over.wait(0.1):
+            link.wire.connection.sendall(bytes(1 << 16))
+        raise SystemExit
+
+    def client(client):
+        if client.number < 4:
+            trickle(client)
+        asked.wait()
+        time.sleep(0.2)
+        client.share(update(client.number, 10**6), PLAN, round=1)
+
+    def server(server):
+        try:
+            return server.mean(PLAN, round=1, deadline=1.5).clients
+        finally:
+            is_over.set()
+
+    parties = [start(play, party, server, client) for party in site(7)]
+    assert parties[0].result() == parties[1].result() == (4, 5, 6)
 
 
 def test_three_of_ten_clients_killed_in_mid_round_leave_the_exact_mean_of_the_rest(site, start):
