@@ -1,11 +1,14 @@
 """Buffers that the processor can stream through at full speed."""
 
+import functools
+
 import numpy as np
 
 from secfl.protocols.ring import Array
 
 CACHE_LINE = 64
 _WORTH_ALIGNING = 1 << 14
+_LARGEST_KEPT = 31 << 20
 
 
 def allocate(size: int) -> Array:
@@ -17,11 +20,15 @@ def allocate(size: int) -> Array:
     return buffer[start : start + size]
 
 
+@functools.cache
 def keep_freed_memory() -> None:
     """Page faults on fresh temporaries would cost more than the arithmetic done in them.
 
     Once glibc has seen a block this large freed, it keeps smaller ones for reuse. That is its
-    "dynamic mmap threshold" (see mallopt(3)), which any large array would raise in time. The
-    block is never touched, so it takes no memory.
+    "dynamic mmap threshold" (see mallopt(3)), which any large array would raise in time.
+
+    The next blocks then come from the heap, and NumPy asks for huge pages under them. Messages
+    that later lie there cross between ranks faster. No block is touched, so they take no memory.
     """
-    np.empty(31 << 20, np.uint8)
+    np.empty(_LARGEST_KEPT, np.uint8)
+    _ = [np.empty(_LARGEST_KEPT - (1 << 20), np.uint8) for _ in range(2)]
