@@ -40,6 +40,7 @@ class Link:
 
     def __post_init__(self) -> None:
         self._arrived: deque[Bytes] = deque()
+        self._waits = deque([0.0], maxlen=5)
         self._kind = b""
         self._parts: list[Bytes] = []
         self._cipher = None if self.network.is_secure else Cipher(self.peer)
@@ -121,13 +122,16 @@ class Link:
         self._await(is_done, "read nothing")
 
     def _await(self, done: Callable[[], bool], failure: str) -> None:
-        left = self.timeout
-        while not self.network.wait(done, left, self.wire.spin):
+        # Each early look takes the processor from a rank that works.
+        usual = sorted(self._waits)[len(self._waits) // 2] if self.may_wait else 0.0
+        start, left = time.monotonic(), self.timeout
+        while not self.network.wait(done, left, self.wire.spin, usual):
             if (left := self.wire.heard + self.timeout - time.monotonic()) <= 0:
                 raise PeerError(
                     f"{self.peer} {failure} for {self.timeout:g} s. "
                     "If it is only slow, raise the timeout."
                 )
+        self._waits.append(time.monotonic() - start)
 
     def _listen(self, limit: float) -> None:
         """Take frames until one more message is whole."""

@@ -192,5 +192,5 @@ def _height(party: Party, k: int) -> int:
 def _width(party: Party, x: Shape, y: Shape) -> int:
     """How much of the inner axis one round covers."""
     lines = math.prod(x[:-1]) + math.prod(y[:-2]) * y[-1]
-    width = max(2 * party.block // max(lines, 1), min(x[-2], y[-1], _FULL_SPEED))
+    width = max(3 * party.block // max(lines, 1), min(x[-2], y[-1], _FULL_SPEED))
     return 16 * count_spans(max(width, 1), 16)  # whole cache lines
