@@ -1,6 +1,7 @@
 """The client role: it talks to the two servers, and to nobody else."""
 
-import secrets
+import copy
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -31,15 +32,15 @@ class Client:
         self, numbers: Sequence[int], servers: Sequence[Channel], codec: FixedPoint
     ) -> None:
         self.numbers = tuple(numbers)
-        self._servers, self._codec = servers, codec
+        self._servers, self._codec, self._serials = servers, codec, itertools.count()
 
     def __getitem__(self, number: int) -> "Client":
         if number not in self.numbers:
             raise ValueError(f"this rank does not host client {number}")
-        return Client([int(number)], self._servers, self._codec)
+        return self._alone(int(number))
 
     def __iter__(self) -> Iterator["Client"]:
-        return (Client([number], self._servers, self._codec) for number in self.numbers)
+        return map(self._alone, self.numbers)
 
     @property
     def number(self) -> int:
@@ -89,15 +90,20 @@ class Client:
         envelope = Envelope.decode(server.receive(), "server 0")
         return message.decode(envelope.text, server.receive() if envelope.size else _NOTHING)
 
+    def _alone(self, number: int) -> "Client":
+        one = copy.copy(self)
+        one.numbers = (number,)
+        return one
+
     def _upload(self, round: int, text: bytes, payloads: Mapping[int, memoryview]) -> None:
         if len(text) > message.LONGEST_ENVELOPE:
             raise RangeError(
                 f"a header may have up to {message.LONGEST_ENVELOPE:,} bytes of JSON, "
                 f"not {len(text):,}. Send long lists as arrays."
             )
-        mark = secrets.randbits(64)
+        serial = next(self._serials)
         for server, payload in payloads.items():
-            envelope = Envelope(self.number, round, len(payload), text, mark)
+            envelope = Envelope(self.number, round, len(payload), text, serial)
             self._servers[server].send(envelope.encode())
             if len(payload):
                 self._servers[server].send(payload)

@@ -42,18 +42,19 @@ class Envelope(NamedTuple):
     size: int
     #: The contents as JSON, which in a mean is the same for all clients.
     text: bytes
-    #: Drawn for each upload, so that its seed cannot be paired with another's vector.
-    mark: int = 0
+    #: Counts the rank's uploads, so that one's seed cannot be paired with another's vector.
+    serial: int = 0
 
     def encode(self) -> memoryview:
-        return memoryview(_NUMBERS.pack(self.client, self.round, self.size, self.mark) + self.text)
+        numbers = _NUMBERS.pack(self.client, self.round, self.size, self.serial)
+        return memoryview(numbers + self.text)
 
     @classmethod
     def decode(cls, frame: Bytes, sender: str) -> "Envelope":
         if len(frame) < _NUMBERS.size:
             raise ProtocolError(f"{sender} sent a message that is cut short")
-        client, round, size, mark = _NUMBERS.unpack_from(frame)
-        return cls(client, round, size, bytes(frame[_NUMBERS.size :]), mark)
+        client, round, size, serial = _NUMBERS.unpack_from(frame)
+        return cls(client, round, size, bytes(frame[_NUMBERS.size :]), serial)
 
 
 def describe(call: str, header: Mapping[str, Any], layout: Layout = ()) -> bytes:

@@ -89,5 +89,5 @@ def _fingerprint(answer: Answer, with_payload: bool) -> bytes:
     if answer.text is None:
         return b""
     digest = hashlib.sha256(len(answer.text).to_bytes(_NUMBER) + answer.text)
-    digest.update(answer.payload if with_payload else answer.mark.to_bytes(_NUMBER))
+    digest.update(answer.payload if with_payload else answer.serial.to_bytes(_NUMBER))
     return digest.digest()

@@ -20,7 +20,7 @@ class Answer(NamedTuple):
     #: None if the client will have no answer that can be used.
     text: bytes | None = None
     payload: Bytes = b""
-    mark: int = 0
+    serial: int = 0
 
 
 class RollCall:
@@ -158,7 +158,7 @@ class RollCall:
         except ProtocolError as error:
             self.reject(error)
             return Answer(client)
-        return Answer(client, envelope.text, payload, envelope.mark)
+        return Answer(client, envelope.text, payload, envelope.serial)
 
     def _is_stray(self, host: int, envelope: Envelope) -> bool:
         if self.is_strict or self.round is None:
