@@ -32,6 +32,9 @@ from secfl.errors import DataError
 ROW_NAMES = frozenset({"", "unnamed: 0", "id"})
 """Columns that only number the rows, as folded."""
 
+_IDENTIFIER = re.compile(r"(?i:[\W_]id)$|[a-z]I[Dd]$")
+"""As in patient_id or PassengerId. In a sorted file such a number would give the label away."""
+
 _ADVICE = " If the column holds no numbers, list it in data.categories or in data.ignore."
 _TITLE_ROWS = 50
 _HEADER_CELLS = 10_000
@@ -46,8 +49,11 @@ def read_labelled(path: Path, data: Data) -> tuple[Records, Schema]:
     declared = dict(zip(listed, data.categories, strict=True))
     ignored = set(_find(table, data.ignore, "data.ignore"))
     chosen = _find(table, data.columns or [], "data.columns")
-    if label in (*declared, *chosen) or ignored & {label, *declared}:
-        raise DataError("The label, the columns to learn from and those to ignore must differ.")
+    if twice := ({label} & {*declared, *chosen}) | (ignored & {label, *declared}):
+        raise DataError(
+            "The label, the columns to learn from and those to ignore must differ, but"
+            f" {quoted(table.names[min(twice)])} is named for two of them."
+        )
     if data.columns:
         free = [column for column in dict.fromkeys(chosen) if column not in declared]
     else:
@@ -146,13 +152,13 @@ def _twice(table: Table, name: str) -> DataError:
 
 
 def _features(table: Table, taken: set[int]) -> list[int]:
-    """The columns that the config does not name, but for those that number the rows."""
+    """The columns that the config does not name, but for those that identify the rows."""
     columns, seen = [], set()
     first = next(column for column, name in enumerate(table.names) if name)
     for column, name in enumerate(table.names):
         if not name and column > first and _filled(table, column):
             raise DataError(f"{table.place(table.start, column)}: the column has no name.")
-        if column in taken or fold(name) in ROW_NAMES:
+        if column in taken or fold(name) in ROW_NAMES or _IDENTIFIER.search(name):
             continue
         if name in seen:
             raise _twice(table, name)

@@ -30,7 +30,10 @@ def read_factory(
         for number, item in enumerate(itertools.islice(items, limit), 1):
             pair = isinstance(item, tuple | list) and len(item) == 2
             if labelled and not (pair and _array(item[1]).size == 1):
-                raise DataError(f"{place} is not a pair of a record and one label.")
+                raise DataError(
+                    f"{place} is not a pair of a record and one label. Return a dataset, such as"
+                    " TensorDataset(x, y), and not batches."
+                )
             values.append(_array(item[0] if isinstance(item, tuple) or pair else item))
             labels += [_array(item[1]).reshape(())] if labelled else []
             if values[-1].shape != values[0].shape:

@@ -86,9 +86,13 @@ class Schema:
         for name in ("columns", "categories", "labels"):
             ours, theirs = set(getattr(self, name)), set(getattr(other, name))
             noun = {"columns": "numeric column", "categories": "categorical column"}.get(name)
-            for extra, word in ((ours - theirs, "an extra"), (theirs - ours, "no")):
-                if extra:
-                    return f"{word} {noun or 'label'} {reprlib.repr(min(extra))}"
+            if ours != theirs:
+                odd = (("an extra", ours - theirs), ("no", theirs - ours))
+                return ", and ".join(
+                    f"{word} {noun or 'label'} {reprlib.repr(min(names))}"
+                    for word, names in odd
+                    if names
+                )
         for name in (entry.name for entry in fields(self)):
             if (mine := getattr(self, name)) != (other_one := getattr(other, name)):
                 return f"{name} {reprlib.repr(mine)} in place of {reprlib.repr(other_one)}"

@@ -71,7 +71,8 @@ class Data(Section):
     columns: Annotated[list[str], Field(min_length=1)] | None = Field(
         default=None,
         description="The columns to learn from, besides those in `categories`. If not set, all but"
-        " the label, `id`, an unnamed first column and those in `ignore`.",
+        " the label, identifiers such as `id` and `patient_id`, an unnamed first column"
+        " and those in `ignore`.",
     )
     ignore: list[str] = Field(
         default=[], description="Columns that the model must not see, such as names and dates."
@@ -256,6 +257,8 @@ class Data(Section):
 
     def _check_columns(self) -> None:
         """Refuse what would have no effect, since the user expects one."""
+        if _each(self.source)[0].lower().endswith((".xlsx", ".xls", ".ods")):
+            raise ValueError("source is a workbook. Save the sheet as CSV in UTF-8")
         if self.kind == "table" and not self.label:
             raise ValueError('a table needs the name of its label column, as in label = "class"')
         if self.label and self.kind not in ("table", "npz"):

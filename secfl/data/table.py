@@ -33,6 +33,7 @@ DELIMITERS = "\t;|, "
 _MAX_LINE = 2**23
 _BLOCK = 2**20
 _SAMPLE = 20_000
+_COMMENT = "# "
 _EMPTY = "+nAn"
 """Stands in for an empty cell, which NumPy would refuse."""
 _SWAP_MARKS = str.maketrans(".,", ",.")
@@ -82,9 +83,25 @@ class Table:
     @cached_property
     def sample(self) -> list[list[str]]:
         """The first records."""
-        rows = split(self.path, self.head[self.start :], self.delimiter, self.start)
-        filled = (cells for _, cells in rows if trimmed(cells))
+        filled = (cells for cells in self._first_rows() if not self.is_comment(cells))
         return list(itertools.islice(filled, max(20, _SAMPLE // len(self.names))))
+
+    @cached_property
+    def is_numbered(self) -> bool:
+        """Whether `# ` starts all the first rows, and so belongs to their values."""
+        rows = (cells for cells in self._first_rows() if not self._is_remark(cells))
+        marks = (cells[0].startswith(_COMMENT) for cells in rows)
+        return next(marks, False) and all(marks)
+
+    def is_comment(self, cells: list[str]) -> bool:
+        return self._is_remark(cells) or (cells[0].startswith(_COMMENT) and not self.is_numbered)
+
+    def _is_remark(self, cells: list[str]) -> bool:
+        return cells[0].startswith(_COMMENT) and len(trimmed(cells)) < len(self.names) / 2 + 1
+
+    def _first_rows(self) -> Iterator[list[str]]:
+        rows = split(self.path, self.head[self.start :], self.delimiter, self.start)
+        return (cells for _, cells in rows if trimmed(cells))
 
     def place(self, line: int, column: int) -> str:
         name = self.names[column]
@@ -175,6 +192,8 @@ class _Parser:
             return None
         if '"' in text and (' "' in text or any(line.count('"') % 2 for line in lines)):
             return None
+        if f"\n{_COMMENT}" in f"\n{text}" or self.table.is_numbered:
+            return None
         if _EMPTY in text or any(self._blank.fullmatch(line) for line in lines):
             return None
         values = self._load(text, len(lines))
@@ -226,7 +245,7 @@ class _Parser:
     def _is_record(self, row: list[str]) -> bool:
         """Not a blank row, a comment, or the header again, as in files that were joined."""
         cells = trimmed(row)
-        if not cells or (cells[0].startswith("# ") and len(cells) < self.width / 2 + 1):
+        if not cells or self.table.is_comment(cells):
             return False
         names = self.table.names
         repeats = cells[-1].strip() == names[-1] and not names[-1].isdigit()
@@ -234,6 +253,11 @@ class _Parser:
 
     def _record(self, line: int, cells: list[str]) -> list[float]:
         table = self.table
+        if table.is_numbered and not cells[0].startswith(_COMMENT):
+            raise DataError(
+                f"{table.path}, row {line}: hundreds of rows above start with #, and this one does"
+                " not. If they are comments, remove them."
+            )
         # In a short row there is no telling which cell was left out.
         if not len(trimmed(cells)) <= self.width <= len(cells):
             raise DataError(

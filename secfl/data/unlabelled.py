@@ -16,6 +16,9 @@ from secfl.data.settings import kind_of
 from secfl.data.unnamed import read_rows
 from secfl.errors import DataError
 
+_FAR = 30
+"""Spreads from the centre, beyond what noise in measuring them could explain."""
+
 
 def read_values(source: Path | str, schema: Schema, decimal: str | None = None) -> NDArray[Any]:
     """One row of raw values for each record, as `Schema.to_inputs` takes them."""
@@ -29,6 +32,8 @@ def read_values(source: Path | str, schema: Schema, decimal: str | None = None) 
     rows = _as_rows(values, source, schema.shape)
     if schema.white:
         _check_pixels(rows, source, schema.white)
+    elif len(schema.shape) > 1:
+        _check_scale(rows, source, schema)
     return rows
 
 
@@ -64,6 +69,23 @@ def _as_rows(values: NDArray[Any], source: object, shape: tuple[int, ...]) -> ND
         f"{source} has shape {values.shape}, but the model takes records of"
         f" {' × '.join(map(str, shape))} values, or rows of {size}."
     )
+
+
+def _check_scale(rows: NDArray[Any], source: object, schema: Schema) -> None:
+    """Bytes for a model that was trained on scaled images, or the other way round."""
+    if schema.spreads:
+        [centre], [spread], mean = schema.centres, schema.spreads, np.nanmean(rows)
+        is_far = abs(mean - centre) > _FAR * spread
+        if is_far or (0 < np.nanmax(rows) <= 1 and min(centre, spread) > 10):
+            raise DataError(
+                f"The values in {source} average {mean:.3g}, but the model was trained on"
+                f" {centre:.3g} ± {spread:.3g}. Scale them as its training records were."
+            )
+    elif rows.dtype == np.uint8:
+        raise DataError(
+            f"{source} holds bytes, but the model was trained on other numbers. Transform the"
+            " images as its training records were, and save them as float32."
+        )
 
 
 def _check_pixels(rows: NDArray[Any], source: object, white: int) -> None:

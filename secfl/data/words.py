@@ -28,8 +28,11 @@ def tidy(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """The same for spellings that differ in letter case, spacing, or as 1 does from 1.0."""
-    return _whole(tidy(text.replace("_", " "))).casefold()
+    """The same for spellings that differ in letter case, spacing, or as 1 does from 1.0.
+
+    A header loses the `# ` before its first name, so that does not count either.
+    """
+    return _whole(tidy(text.replace("_", " ")).removeprefix("# ")).casefold()
 
 
 def natural(text: str) -> tuple[list[str | int], str]:

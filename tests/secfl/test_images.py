@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -117,3 +118,20 @@ def test_a_pickle_is_never_loaded(tmp_path):
     with pytest.raises(DataError, match="not an NPY array of numbers"):
         read_values(tmp_path / "a.npy", DIGITS)
     assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize(
+    ("scale", "right", "wrong", "cause"),
+    [
+        ({"centres": (0.3,), "spreads": (0.4,)}, PIXELS / 16, 15 * PIXELS, "trained on 0.3 ± 0.4"),
+        ({"centres": (70.0,), "spreads": (90.0,)}, 15 * PIXELS, PIXELS / 16, "trained on 70 ± 90"),
+        ({}, PIXELS / 16, PIXELS.astype(np.uint8), "holds bytes"),
+    ],
+)
+def test_images_on_another_scale_than_in_training_are_refused(tmp_path, scale, right, wrong, cause):
+    schema, path = replace(DIGITS, white=None, **scale), tmp_path / "a.npy"
+    np.save(path, right)
+    np.testing.assert_array_equal(read_values(path, schema), right)
+    np.save(path, wrong)
+    with pytest.raises(DataError, match=cause):
+        read_values(path, schema)

@@ -67,6 +67,8 @@ FORMS = {
     "header-case": text([" Body Mass", "BILL", "Island ", "Species"]),
     "pandas": text(["", *HEADER], [[n, *row] for n, row in enumerate(ROWS)]),
     "ids": text(["ID", *HEADER], [[f"# {n}", *row] for n, row in enumerate(ROWS)]),
+    "named-ids": text(["bird_id", "RingId", *HEADER], [[n, n, *row] for n, row in enumerate(ROWS)]),
+    "commented-out": text(rows=[["# 1", 2, "Dream", "Adelie"], *ROWS, ["# a", "b", "c", "d"]]),
     "numpy": "# " + text(number="{:.18e}"),
     "joined": text(rows=ROWS[:2]) + "\ufeff" + text(rows=ROWS[2:]),
     "old-mac": text(end="\r").rstrip(),
@@ -320,3 +322,16 @@ def test_the_saved_config_of_a_table_repeats_it(tmp_path):
     config = load_config(None, ["data.source={2='b.csv'}", "data.label=y", *more])
     (tmp_path / "saved.toml").write_text(to_toml(config))
     assert load_config(tmp_path / "saved.toml") == config
+
+
+def test_a_name_that_starts_like_a_comment_is_found_in_any_place(saved):
+    header = ["# of eggs", *HEADER[1:]]
+    _, schema = load_source(settled(saved(text(header)), columns=header[:3]))
+    turned = saved(text(header[::-1], [row[::-1] for row in ROWS]), "new.csv")
+    assert read_values(turned, schema).tolist() == VALUES
+
+
+def test_rows_that_may_all_be_commented_out_are_not_guessed_at(saved):
+    rows = [["# 1", *ROWS[0]]] * 1100 + [[2, *ROWS[1]]]
+    with pytest.raises(DataError, match=r"row 1102: .* If they are comments"):
+        load_source(settled(saved(text(["id", *HEADER], rows))))
