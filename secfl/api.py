@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
+from os.path import lexists
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -14,7 +15,7 @@ from secfl.config.writing import agreement, check_unchanged
 from secfl.data.partition import load_holdings
 from secfl.disk.run_folder import RunFolder
 from secfl.disk.summary import Summary
-from secfl.errors import RunError
+from secfl.errors import ConfigError, RunError
 from secfl.outcome import Round, Watch
 from secfl.run.launcher import launch, launch_command
 
@@ -44,6 +45,14 @@ class Result:
 
         return network_of(RunFolder(self.folder), self.summary, client).module.eval()
 
+    def predict(
+        self, file: Place, client: int | None = None, decimal: str | None = None
+    ) -> list[str]:
+        """The label of each record in a file, as `secfl predict` gives it."""
+        from secfl.predict import predict_file
+
+        return predict_file(self.folder, client, Path(file), decimal)
+
 
 def train(
     file: Place | None = None,
@@ -57,6 +66,8 @@ def train(
 
     `settings` override the file, by dotted keys or as nested tables. `watch` is given each round.
     """
+    if isinstance(file, Mapping):
+        raise ConfigError("The first argument is a TOML file. Give a dict as settings=.")
     config = load_config(_path(file), settings=settings)
     return Result.open(start(config, _path(out), False, ranks, watch or _ignore).path)
 
@@ -78,6 +89,7 @@ def start(
 ) -> RunFolder:
     load_holdings(config.data, config.seed, clients=())  # refuse bad data before any rank starts
     command = launch_command(config.data.clients, ranks)
+    existed = out is not None and lexists(out)
     folder = RunFolder.reopen(out) if resuming else RunFolder.create(out, config)
     if resuming:
         with folder.locked():
@@ -90,6 +102,9 @@ def start(
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(f"Stopped.{folder.way_on()}")
         raise
+    finally:
+        if not resuming:
+            folder.discard_if_unused(keep_folder=existed)
     return folder
 
 

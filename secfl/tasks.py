@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from secfl.errors import RunError
+
 Arrays = dict[str, NDArray[Any]]
 Weights = dict[str, NDArray[np.float32]]
 Start = Weights | int
@@ -54,6 +56,8 @@ def task(function: _Function) -> _Function:
 
 def describe(call: partial[Any]) -> tuple[dict[str, Any], Arrays]:
     """A message that has clients run `call`. An argument that is a dict must hold arrays."""
+    if _name(call.func) not in _TASKS:
+        raise RunError(f"Clients cannot be asked for {_name(call.func)}: mark it with @task.")
     arguments: dict[str, Any] = {}
     arrays: Arrays = {}
     for name, value in call.keywords.items():

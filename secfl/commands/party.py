@@ -8,8 +8,8 @@ import typer
 from secfl.commands.options import Overrides, SettingsFile
 
 _WAY_ON = (
-    "\nTo resume the run, start every party again, and give server 0 and each client its run folder"
-    " as --resume DIR."
+    "\nTo resume the run, start every party again. Give server 0 and each client its run folder as"
+    " --resume DIR, if it has made one."
 )
 
 

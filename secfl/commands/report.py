@@ -31,6 +31,12 @@ def report(
 
     if len(folders) > _MAX_RUNS:
         raise RunError(f"A report compares at most {_MAX_RUNS} runs, and {len(folders)} are named.")
+    if out and out.suffix.lower() == ".pdf":
+        raise RunError("The report is an HTML page. For its plots as PDF files, use --figures.")
+    # As in runs/*, which also holds audits and runs that were stopped.
+    if len(skipped := [path for path in folders if RunFolder(path).is_unfinished()]) < len(folders):
+        show_lines(("Skipped", f"{printable(str(path))}: not a finished run") for path in skipped)
+        folders = [path for path in folders if path not in skipped]
     names_clash = len({path.name for path in folders}) < len(folders)
     runs = [read_run(RunFolder(path), str(path) if names_clash else None) for path in folders]
     if out or len(runs) > 1:

@@ -3,10 +3,13 @@
 from dataclasses import replace
 
 from secfl.config.keys import table_of
+from secfl.config.plugins import describe
 from secfl.config.section import Section
 from secfl.config.settings import Config
+from secfl.errors import ConfigError
 from secfl.methods import find_method
 from secfl.privacy.interface import Plan
+from secfl.protocols import SecflError
 from secfl.run.scaling import allowance
 
 
@@ -18,7 +21,14 @@ def method_settings(config: Config) -> Section:
 
 def method_plan(config: Config) -> Plan:
     """The budget and the uploads of the method that runs."""
-    plan: Plan = find_method(config.method).plan(config, method_settings(config))
+    try:
+        plan = find_method(config.method).plan(config, method_settings(config))
+    except SecflError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{config.method}.plan failed. {describe(error)}") from error
+    if not isinstance(plan, Plan):
+        raise ConfigError(f"{config.method}.plan must return a Plan.")
     if (scaling := allowance(config)) is None:
         return plan
     rest = {

@@ -34,7 +34,8 @@ def load_factory(reference: str) -> Callable[..., Any]:
     name, _, attribute = reference.partition(":")
     module = load_module(name)
     if module is None:
-        raise ConfigError(f"{reference}: no module {name} is installed or in {Path.cwd()}.")
+        hint = " Leave out the .py." * name.endswith(".py")
+        raise ConfigError(f"{reference}: no module {name} is installed or in {Path.cwd()}.{hint}")
     factory: Callable[..., Any] | None = getattr(module, attribute, None)
     if not callable(factory):
         where = getattr(module, "__file__", None) or name

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -87,6 +87,10 @@ class RunFolder:
     def is_taken(self) -> bool:
         return self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir()))
 
+    def is_unfinished(self) -> bool:
+        with storage.using(self.path):
+            return self.path.is_dir() and not self.summary.exists()
+
     def taken_error(self) -> RunError:
         return RunError(
             f"{self.path} already exists, and a run never overwrites. Choose another --out."
@@ -119,6 +123,15 @@ class RunFolder:
         """Drop any line that a crash cut short, and return the openings after byte `offset`."""
         storage.reopen_lines(self.metrics)
         return storage.reopen_lines(self.openings, offset) if self.openings.exists() else []
+
+    def discard_if_unused(self, keep_folder: bool) -> None:
+        """Remove the files of a run that never began, so that its command can be given again."""
+        with suppress(OSError):
+            if (files := set(self.path.iterdir())) <= {self.config, self.metrics, self.log}:
+                for file in files:
+                    file.unlink()
+                if not keep_folder:
+                    self.path.rmdir()
 
     def way_on(self) -> str:
         """To follow the message of a run that stopped, if it has work to go on from."""
@@ -168,7 +181,11 @@ class RunFolder:
 
     def read_summary(self) -> Summary:
         if not self.summary.is_file():
-            raise RunError(f"{self.path} is not a finished run: it has no {self.summary.name}.")
+            own = min(self.path.glob(f"clients/*/{self.summary.name}"), default=None)
+            raise RunError(
+                f"{self.path} is not a finished run: it has no {self.summary.name}."
+                + (f" A client's own result is in {own.parent}." if own else "")
+            )
         try:
             return Summary.model_validate_json(read_text(self.summary, _MAX_SUMMARY_BYTES))
         except ValidationError as error:

@@ -28,6 +28,7 @@ class Summary(BaseModel, frozen=True):
     method: str
     aggregation: str
     accuracy: float
+    balanced_accuracy: float
     tested: int
     client_accuracy: dict[int, float] | None
     clusters: list[Members]

@@ -60,7 +60,7 @@ class Attendance:
             )
         return RunError(
             f"{fewer} had values that were finite and within their bound."
-            " Lower training.learning_rate, or raise training.bound."
+            " Lower training.learning_rate, raise training.bound, or scale the inputs."
         )
 
     def _is_unlucky(self, asked: Members, members: Members, missing: set[int]) -> bool:

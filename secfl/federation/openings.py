@@ -101,6 +101,6 @@ def in_the_clear(config: Config) -> set[tuple[str, str]]:
         "answer": answers,
         "upload": plan.uploads,
         "row": plan.rows,
-        "test": ["accuracy_on_test"],
+        "test": ["scores_on_test"],
     }
     return {(reply, name) for reply, names in tasks.items() for name in names}

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from secfl.report.reading import Run
-from secfl.report.words import brief, duration, size
+from secfl.report.words import brief, doubts, duration, size
 
 
 def letter(index: int) -> str:
@@ -48,6 +48,8 @@ def differences(runs: Sequence[Run]) -> dict[str, dict[str, str]]:
 
 
 def cautions(runs: Sequence[Run]) -> Iterator[str]:
+    for index, run in enumerate(runs):
+        yield from (f"{letter(index)}: " * (len(runs) > 1) + doubt for doubt in doubts(run.summary))
     if len({_data(run) for run in runs if run.settings}) > 1:
         yield "These runs differ in their data or its partition, so their tests differ too."
     if len(set(map(_level, runs))) > 1:

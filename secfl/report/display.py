@@ -17,7 +17,7 @@ from secfl.privacy.guarantee import in_words
 from secfl.report import PAGE
 from secfl.report.comparison import cautions, differences, headline, letter
 from secfl.report.reading import Run
-from secfl.report.words import incidents, listed, points, why_chosen
+from secfl.report.words import doubts, incidents, inputs, listed, points, why_chosen
 from secfl.tasks import Members
 
 _LINE_SECONDS = 5.0
@@ -132,6 +132,8 @@ def _facts(summary: Summary, folder: RunFolder) -> Iterator[tuple[str, str]]:
         "Accuracy",
         f"{summary.accuracy:.1%} on test records, the mean over {summary.tested} clients",
     )
+    yield from (("Note", doubt) for doubt in doubts(summary))
+    yield from inputs(summary.inputs)
     if len(summary.clusters) == clients:
         yield "Clusters", "one for each client"
     else:

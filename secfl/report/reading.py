@@ -97,7 +97,11 @@ def levels(tree: Node | None) -> Iterator[list[Node]]:
 
 def _check(summary: Summary, path: Path) -> None:
     nodes = [node for level in levels(summary.tree) for node in level]
-    shares = [summary.accuracy, *(summary.client_accuracy or {}).values()]
+    shares = [
+        summary.accuracy,
+        summary.balanced_accuracy,
+        *(summary.client_accuracy or {}).values(),
+    ]
     if not all(0 <= share <= 1 for share in shares + [node.accuracy for node in nodes]):
         raise RunError(f"{path} is damaged: an accuracy is not between 0 and 1.")
     amounts = [summary.seconds, *astuple(summary.traffic), *(summary.client_accuracy or ())]

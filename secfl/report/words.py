@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Iterator
 
+from secfl.data.schema import Schema
 from secfl.disk.summary import Summary
 from secfl.errors import printable
 from secfl.outcome import Gain, Node
 from secfl.tasks import Members
 
-_MAX_LISTED = 24
+_MAX_LISTED, _MAX_COLUMNS = 24, 12
 
 _STEPS = {
     "start": "Starting",
@@ -72,6 +73,27 @@ def duration(seconds: float) -> str:
     if seconds >= 600:
         return f"{seconds / 3600:,.1f} h" if seconds >= 7200 else f"{seconds / 60:.1f} min"
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds:.2f} s"
+
+
+def inputs(schema: Schema) -> Iterator[tuple[str, str]]:
+    """A labelled line with the columns that a model learns from, if it takes a table."""
+    if names := [*schema.columns, *schema.categories]:
+        shown = ", ".join(brief(name, 30) for name in names[:_MAX_COLUMNS])
+        yield "Columns", shown + f", ... {len(names):,} in all" * (len(names) > _MAX_COLUMNS)
+
+
+def doubts(summary: Summary) -> Iterator[str]:
+    """Why a run's accuracy may be worth less than it seems."""
+    schema, accuracy, balanced = summary.inputs, summary.accuracy, summary.balanced_accuracy
+    if accuracy < (chance := 1 / max(schema.classes, 1)) + 0.15 * (1 - chance):
+        advice = ""
+        if summary.privacy and summary.privacy.unit == "client":
+            advice = " Privacy for whole clients takes hundreds of them."
+        elif schema.scales and not schema.spreads:
+            advice = ' The inputs are not scaled: try data.scaling = "measured".'
+        yield f"The accuracy is near that of guessing, {chance:.0%}.{advice}"
+    elif balanced < accuracy - 0.1:
+        yield f"Rare classes fare worse: with all weighted alike, the accuracy is {balanced:.1%}."
 
 
 def incidents(summary: Summary) -> Iterator[tuple[str, str]]:

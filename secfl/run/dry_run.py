@@ -12,6 +12,7 @@ from secfl.privacy.interface import Plan
 from secfl.privacy.ledger import Ledger
 from secfl.privacy.mechanisms import MARGIN
 from secfl.privacy.units import UNITS
+from secfl.report.words import inputs
 from secfl.run.enrolment import Census, entry_of, take_census
 
 Line = tuple[str, str]
@@ -27,6 +28,7 @@ def describe(config: Config, ranks: int) -> Iterator[Line]:
     yield "Method", f"{config.method}, {config.rounds} rounds, {model}"
     yield "Ranks", f"{ranks}: two servers, a dealer, and {ranks - FIRST_HOST} for {clients} clients"
     yield "Records", f"{sum(census.training):,} to train, {sum(census.validation):,} to validate"
+    yield from inputs(census.schema)
     yield from _round(config, plan, census, multipliers.get("final", 0.0))
     yield from in_words(guarantee)
     if guarantee:

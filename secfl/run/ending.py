@@ -24,7 +24,9 @@ from secfl.tasks import Arrays, Members, Start, as_text, task, text_of
 if TYPE_CHECKING:
     from secfl.learning.learner import Learner
 
-_Tested = tuple[float, int, dict[int, float] | None]
+_Tested = tuple[float, float, int, dict[int, float] | None]
+
+_log = logging.getLogger("secfl")
 
 _GRID = 1000
 """Test accuracies are summed in thousandths: exact fractions could be told apart in a sum."""
@@ -36,7 +38,9 @@ def conclude(
     config, everyone, seconds = federation.config, federation.clients, journal.seconds
     federation.wait_for(everyone)
     test = partial(_test, federation, outcome.clusters)
-    accuracy, tested, each = federation.once(("test", everyone), _Tested, test, releases=0)
+    accuracy, balanced, tested, each = federation.once(
+        ("test", everyone), _Tested, test, releases=0
+    )
     clusters = _save_models(federation, outcome.clusters, folder)
     guarantee = guarantee_of(config, method_plan(config))
     ledgers = federation.ask(partial(releases_made), everyone, list[Line]) if guarantee else {}
@@ -47,6 +51,7 @@ def conclude(
         method=config.method,
         aggregation=config.aggregation,
         accuracy=accuracy,
+        balanced_accuracy=balanced,
         tested=tested,
         client_accuracy=each,
         clusters=clusters,
@@ -82,20 +87,21 @@ def _tell_clients(federation: Federation, clusters: list[Cluster], summary: Summ
 
 
 def _test(federation: Federation, clusters: list[Cluster]) -> _Tested:
-    """The mean over clients of the accuracy on their test records, how many, and perhaps each."""
-    calls = {c.members: partial(accuracy_on_test, model=c.model) for c in clusters}
+    """The means of the clients' `scores_on_test`, how many, and perhaps each one's accuracy."""
+    calls = {c.members: partial(scores_on_test, model=c.model) for c in clusters}
     sums = [Sum("test", call, members, count_plan(members)) for members, call in calls.items()]
-    total = tested = 0
+    total, tested = np.zeros(2), 0
     for members, average in zip(calls, federation.means(sums, reply="test"), strict=True):
         if average is None:
             raise federation.too_few(members)
-        total, tested = total + round(average.sums["counts"].item()), tested + len(average.clients)
+        total, tested = total + average.sums["counts"].round(), tested + len(average.clients)
+    accuracy, balanced = (total / (_GRID * tested)).tolist()
     if not federation.config.shows_client_accuracy:
-        return total / (_GRID * tested), tested, None
-    each = {
-        c: n / _GRID for m, call in calls.items() for c, n in federation.ask(call, m, int).items()
-    }
-    return total / (_GRID * tested), tested, dict(sorted(each.items()))
+        return accuracy, balanced, tested, None
+    each: dict[int, int] = {}
+    for cluster in clusters:
+        each |= federation.ask(partial(accuracy_on_test, model=cluster.model), cluster.members, int)
+    return accuracy, balanced, tested, {client: each[client] / _GRID for client in sorted(each)}
 
 
 def _save_models(
@@ -116,8 +122,17 @@ def _save_models(
 
 
 @task
+def scores_on_test(learner: Learner, *, model: Start | None) -> tuple[int, int]:
+    """The accuracy, and its mean over the classes that the client's test records have."""
+    correct, labels = learner.correct(model, "test"), learner.holding.test.labels
+    counts = np.bincount(labels)
+    recalls = np.bincount(labels, correct)[counts > 0] / counts[counts > 0]
+    return round(_GRID * float(correct.mean())), round(_GRID * float(recalls.mean()))
+
+
+@task
 def accuracy_on_test(learner: Learner, *, model: Start | None) -> int:
-    return round(_GRID * float(learner.correct(model, "test").mean()))
+    return scores_on_test(learner, model=model)[0]
 
 
 @task
@@ -138,7 +153,9 @@ def keep_result(learner: Learner, *, model: Start | None, summary: Arrays) -> No
     number, run = learner.number, learner.folder.run
     own = learner.own_start if model is None else model
     if model is None and not all(np.isfinite(values).all() for values in learner.own.values()):
-        logging.warning("Client %d's model is not finite: its training diverged.", number)
+        _log.warning("Client %d's model is not finite: its training diverged.", number)
+    if model is None and not learner.own:
+        _log.warning("Client %d's model is untrained: no step of its called keep().", number)
     is_with_server = run.metrics.exists()
     if model is None and is_with_server:
         run.save_model((number,), learner.network.export(own))
@@ -148,3 +165,4 @@ def keep_result(learner: Learner, *, model: Start | None, summary: Arrays) -> No
         accuracy = {number: accuracy_on_test(learner, model=model) / _GRID}
         changes = {"clusters": [(number,)], "client_accuracy": accuracy}
         ours.save_summary(Summary.model_validate_json(text_of(summary)).model_copy(update=changes))
+        _log.info("Client %d's model, for secfl predict, is in %s.", number, ours.path)

@@ -20,13 +20,14 @@ from secfl.config.settings import Config
 from secfl.config.writing import agreement, check_unchanged
 from secfl.data.schema import Schema
 from secfl.disk.run_folder import RunFolder
+from secfl.errors import RunError
 from secfl.federation.aggregation import AGGREGATIONS
 from secfl.federation.calls import Calls
 from secfl.federation.clients import Federation
 from secfl.federation.journal import Journal
 from secfl.federation.openings import Recorder
 from secfl.methods import find_method
-from secfl.outcome import Watch
+from secfl.outcome import Outcome, Watch
 from secfl.parties import Client, Server, run_federation
 from secfl.report import write_report
 from secfl.run.ending import conclude
@@ -93,6 +94,8 @@ def _serve(
         _begin(federation, journal, folder)
         _scale(federation)
         outcome = find_method(config.method).run(federation, method_settings(config))
+        if not isinstance(outcome, Outcome):
+            raise RunError(f"{config.method}.run must return an Outcome.")
         recorder.catch_up()
         conclude(federation, journal, outcome, folder)
     server.send(federation.clients, {"stop": True})

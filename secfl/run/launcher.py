@@ -78,7 +78,8 @@ def launch(command: list[str], folder: RunFolder, watch: Callable[[Round], None]
         cause = report[1] if report else f"The job ended early (status {job.returncode}).\n{said}"
         raise RunError(cause.strip())
     if said:
-        print(printable(said), file=sys.stderr)
+        lines = dict.fromkeys(said.splitlines())  # both servers give the same warnings
+        print(printable("\n".join(lines)), file=sys.stderr)
 
 
 @contextmanager

@@ -84,7 +84,7 @@ def measure(release: Release) -> tuple[Vector, Vector]:
     sums, variance, records = release(partial(magnitudes))
     counts, noise = sums["counts"].astype(np.float64), math.sqrt(variance)
     if noise > _TOO_NOISY * records:
-        logging.warning(
+        logging.getLogger("secfl").warning(
             "At this ε, %d training records are too few to measure %d columns well."
             " Give data.ranges, or raise data.scaling_share.",
             records,

@@ -81,10 +81,11 @@ def _reply(
             weight = len(learner.labels) if request["weighted"] else 1
             aggregation.send_values(client, values, plan, weight, round)
         case "test":  # the one thing computed from records that is outside ε
-            counts = {"counts": np.array([result], dtype=np.float64)}
+            counts = {"counts": np.array(result, dtype=np.float64)}
             aggregation.send_values(client, counts, MeanPlan(**request["plan"]), 1, round)
         case "row":
             if not np.isfinite(result).all():
-                logging.warning("Client %d's vector is not finite: it sends zeros.", learner.number)
+                warning = "Client %d's vector is not finite: it sends zeros."
+                logging.getLogger("secfl").warning(warning, learner.number)
                 result = np.zeros_like(result)
             aggregation.send_row(client, result, round)

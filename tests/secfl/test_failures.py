@@ -174,3 +174,11 @@ def test_predict_names_what_is_wrong_with_a_run(default_run, tmp_path, name, dam
     np.save(tmp_path / "a.npy", np.full(64, 8))
     with pytest.raises(RunError, match=cause):
         predict_file(folder, client, tmp_path / "a.npy")
+
+
+def test_a_start_that_fails_on_a_client_leaves_nothing_in_the_way(secfl, tmp_path):
+    job = secfl(
+        "train", "--set=data.source=absent-{client}.npz", "--ranks=4", "--out=run", cwd=tmp_path
+    )
+    assert_one_message(job, "absent-0.npz")
+    assert not any(tmp_path.iterdir())

@@ -4,19 +4,23 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load, load_file
+from sklearn.metrics import recall_score
 from torch import nn
 
 import secfl
 from secfl.config.loading import load_config
-from secfl.errors import ConfigError
+from secfl.data.partition import load_holdings
+from secfl.errors import ConfigError, RunError
 from secfl.learning.architectures import build_learners
 from secfl.steps import local_update
+from secfl.tasks import describe
 
 ROOT = Path(__file__).parents[2]
 
@@ -154,12 +158,34 @@ def test_the_python_call_trains_an_own_model_that_plain_torch_loads(here):
     assert accuracy == pytest.approx(result.summary.client_accuracy[0], abs=5e-4)
     assert result.summary.accuracy > 0.8
 
+    config = load_config(Path("run/config.toml"))
+    scores = []
+    for client, holding in load_holdings(config.data, config.seed, range(8))[0].items():
+        np.save("test.npy", holding.test.values)
+        answers = np.array(result.predict("test.npy", client), int)
+        held = np.unique(holding.test.labels)
+        scores.append(recall_score(holding.test.labels, answers, labels=held, average="macro"))
+    assert result.summary.balanced_accuracy == pytest.approx(np.mean(scores), abs=5e-4)
+
 
 def test_the_python_call_names_a_bad_setting():
     with pytest.raises(ConfigError, match=r"Did you mean data\.clients"):
         secfl.train(settings={"data.clinets": 4})
+    with pytest.raises(ConfigError, match="as settings="):
+        secfl.train({"rounds": 3})
     with pytest.raises(ConfigError, match="module:name"):
         secfl.train(settings={"model.name": with_softmax})
+
+
+def test_a_slip_in_a_method_is_named(here):
+    source = (ROOT / "examples/fine_tune.py").read_text()
+    (here / "slipped.py").write_text(
+        source.replace("settings.rounds, check", "settings.foo, check")
+    )
+    with pytest.raises(ConfigError, match=r"slipped\.plan failed. AttributeError.*foo"):
+        load_config(None, ["method=slipped"])
+    with pytest.raises(RunError, match="with_softmax: mark it with @task"):
+        describe(partial(with_softmax))
 
 
 def test_the_method_in_the_docs_runs_under_privacy_and_passes_its_audit(tmp_path):

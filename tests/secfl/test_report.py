@@ -214,3 +214,19 @@ def test_the_page_stays_small_with_ten_thousand_clients(copy):
     assert len(page) < 150_000
     assert "40 of 100 clusters" in plots_of(page)[0]
     assert "also {24-9999}" in text_of(page)
+
+
+def test_an_accuracy_that_would_mislead_comes_with_a_note(copy):
+    sound, guessing = copy("sound"), copy("guessing", accuracy=0.15, balanced_accuracy=0.15)
+    uneven = copy("uneven", accuracy=0.95, balanced_accuracy=0.55)
+    first, second, _ = cautions([read_run(folder) for folder in (sound, guessing, uneven)])
+    assert first == "B: The accuracy is near that of guessing, 10%."
+    assert second.startswith("C: Rare classes fare worse")
+    assert second.endswith("55.0%.")
+
+
+def test_among_several_folders_the_unfinished_are_named_and_skipped(copy, tmp_path):
+    (stopped := tmp_path / "stopped").mkdir()
+    output = report(copy("a").path, stopped, copy("b").path, "--out", tmp_path / "all.html")
+    assert f"Skipped   {stopped}: not a finished run" in output
+    assert re.search(r"^B +b ", output, re.MULTILINE)
