@@ -4,7 +4,7 @@ import sys
 import sysconfig
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +15,9 @@ from secfl.parties.client import Client
 from secfl.parties.inbox import Inbox
 from secfl.parties.link import Link
 from secfl.parties.liveness import Watch
+from secfl.parties.mpi_ending import settle
 from secfl.parties.mpi_transport import MpiNetwork
-from secfl.parties.mpi_world import abandon_at_exit, abort, leave_unless_first, load_mpi
+from secfl.parties.mpi_world import abort, leave_unless_first, load_mpi
 from secfl.parties.own_transport import Links, OwnNetwork
 from secfl.parties.roster import DEALER, FIRST_HOST, SERVERS, Roster
 from secfl.parties.server import Server
@@ -109,6 +110,7 @@ def run_federation(
                 result = server(Server(mpc, inbox))
                 mpc.close()
                 place.has_stragglers = _dismiss_clients(watch, inbox)
+                place.refused = [host for host, link in inbox.links.items() if link.failure]
             elif rank == DEALER:
                 Dealer().serve(links[0], links[1])
             else:
@@ -133,6 +135,7 @@ class _Place:
     network: Network
     terms: bytes
     has_stragglers: bool = False
+    refused: Collection[int] = ()
 
 
 @contextmanager
@@ -155,10 +158,7 @@ def _over_mpi(comm: Any, clients: int, timeout: float, agreement: str) -> Iterat
     try:
         network = MpiNetwork(comm, roster, timeout)
         yield (place := _Place(comm.rank, roster, network, write_terms(roster, agreement)))
-        if place.has_stragglers:
-            abandon_at_exit(network, comm.rank == 0, comm.size < mpi.COMM_WORLD.size)
-        else:
-            network.comm.Free()
+        settle(network, place.has_stragglers, place.refused, timeout)
     except KeyboardInterrupt:
         abort("", 130)
     except BaseException as error:

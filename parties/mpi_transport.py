@@ -34,7 +34,7 @@ _WINDOW = 4 << 20  # bytes by which the dealer or a client may run ahead of a se
 _LINGER = 0.1  # seconds that a client waits for a server to start on its upload
 _STALL, _STALL_PER_BYTE = 2.0, 50e-9  # seconds after which a transfer is not worth spinning for
 
-_WHOLE, _HEADER, _PAYLOAD, _UNUSED = range(4)  # tags
+_WHOLE, _HEADER, _PAYLOAD, _UNUSED, ENDING = range(5)  # tags
 _SIZES = struct.Struct("!QQ")  # a header: the bytes of the frame, and of each piece
 
 

@@ -1,6 +1,5 @@
 """Loading MPI, and ending a job."""
 
-import atexit
 import contextlib
 import functools
 import os
@@ -17,7 +16,6 @@ from secfl.protocols.errors import SecflError
 #: What launchers tell their ranks: the size of the job, and the rank.
 _LAUNCHERS = [("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"), ("PMI_SIZE", "PMI_RANK")]
 _TIME_TO_PRINT = 0.1
-_ABANDONED = "A client never finished, so secfl ends all ranks that are still running.\n"
 
 
 @functools.cache
@@ -64,22 +62,6 @@ def abort(report: str, status: int = 1) -> NoReturn:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own notice would bury ours
     load_mpi().COMM_WORLD.Abort(status)
     raise SystemExit(status)
-
-
-def abandon_at_exit(network: object, aborts: bool, has_bystanders: bool) -> None:
-    """MPI would wait for ever for a stalled rank, so one rank `aborts` the job as it exits.
-
-    That is a failure if it `has_bystanders`, ranks with other work. The network is kept until then:
-    MPI may still write to its buffers.
-    """
-
-    def abandon(_: object) -> None:
-        if aborts:
-            time.sleep(5 * _TIME_TO_PRINT)  # for the other ranks' last words
-            has_failed = hasattr(sys, "last_value")  # which an uncaught exception sets
-            abort(_ABANDONED, int(has_failed or has_bystanders))
-
-    atexit.register(abandon, network)
 
 
 def unlink_shared_memory() -> None:

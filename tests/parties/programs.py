@@ -244,6 +244,21 @@ def stalls(size="500000", deadline="1"):
     show(run_federation(server, client, clients=6, timeout=60))
 
 
+def work_after_a_stall():
+    """Client 0 saves its results slowly, and then fails."""
+    inbox._GRACE, plan = 0.1, MeanPlan(bound=1, clients=4)
+
+    def client(client):
+        time.sleep(3600 * (client.number == 3))
+        client.share(1.0, plan, round=1)
+        return client.number
+
+    if run_federation(lambda s: s.mean(plan, round=1, deadline=0.5), client, clients=4) == 0:
+        time.sleep(1)
+        show("saved")
+        raise OSError("the disk is full")
+
+
 def share_then_work():
     plan = MeanPlan(bound=1, clients=3)
 

@@ -129,6 +129,12 @@ def test_stalled_clients_hold_up_neither_the_round_nor_the_end_of_the_job(job):
         time.sleep(0.05)
 
 
+def test_a_stall_neither_cuts_short_another_ranks_work_nor_hides_its_failure(mpirun):
+    finished = mpirun(7, PROGRAMS, "work_after_a_stall")
+    assert (finished.returncode, finished.stdout) == (1, '"saved"\n')
+    assert "the disk is full" in finished.stderr
+
+
 def test_an_upload_counts_although_its_client_goes_on_to_long_work(job):
     assert job(6, "share_then_work", env={"MPIR_CVAR_CH4_CMA_ENABLE": "0"}) == [[0, 1, 2]] * 2
 
