@@ -13,6 +13,12 @@ import pytest
 from secfl.protocols import simulate
 
 PROGRAMS = Path(__file__).with_name("programs.py")
+NO_SINGLE_COPY = {"MPIR_CVAR_CH4_CMA_ENABLE": "0", "OMPI_MCA_smsc": "^cma,xpmem,knem"}
+
+
+def without_banners(text):
+    """Open MPI's launcher adds its own to the end of a job."""
+    return re.sub(r"(?s)-{70,}\n.*?-{70,}\n\0?", "", text)
 
 
 @pytest.fixture
@@ -21,7 +27,7 @@ def job(mpirun):
 
     def run(ranks, *arguments, said="", **options):
         finished = mpirun(ranks, PROGRAMS, *arguments, **options)
-        assert (finished.returncode, finished.stderr) == (0, said)
+        assert (finished.returncode, without_banners(finished.stderr)) == (0, said)
         return [json.loads(line) for line in finished.stdout.splitlines()]
 
     return run
@@ -103,7 +109,7 @@ def test_a_mishap_ends_the_job_with_one_message_and_leaves_nothing(mpirun, misha
     finished = mpirun(6, PROGRAMS, "mishap", mishap)
     assert time.monotonic() - start < 20
     assert finished.returncode != 0
-    (line,) = finished.stderr.splitlines()
+    (line,) = without_banners(finished.stderr).splitlines()
     assert re.search(f"^secfl: .*{message}", line)
     assert "31337" not in line
     processes = re.findall(r"pid (\d+)", finished.stdout)
@@ -117,7 +123,7 @@ def test_stalled_clients_hold_up_neither_the_round_nor_the_end_of_the_job(job):
     """Without single-copy transfer, a transfer needs both its ends to go on."""
     start = time.monotonic()
     said = "A client never finished, so secfl ends all ranks that are still running.\n"
-    lines = job(9, "stalls", said=said, env={"MPIR_CVAR_CH4_CMA_ENABLE": "0"})
+    lines = job(9, "stalls", said=said, env=NO_SINGLE_COPY)
     assert time.monotonic() - start < 30
     first, second = (line for line in lines if isinstance(line, list))
     assert first == second
@@ -136,7 +142,7 @@ def test_a_stall_neither_cuts_short_another_ranks_work_nor_hides_its_failure(mpi
 
 
 def test_an_upload_counts_although_its_client_goes_on_to_long_work(job):
-    assert job(6, "share_then_work", env={"MPIR_CVAR_CH4_CMA_ENABLE": "0"}) == [[0, 1, 2]] * 2
+    assert job(6, "share_then_work", env=NO_SINGLE_COPY) == [[0, 1, 2]] * 2
 
 
 def test_hard_means_are_exact_and_leave_out_whoever_reached_one_server_or_was_stale(job):
@@ -166,7 +172,7 @@ def test_a_waiting_rank_leaves_the_processor_to_others(job):
 def test_a_wrong_number_of_ranks_gets_one_message(mpirun, ranks):
     finished = mpirun(ranks, PROGRAMS, "plain_run")
     assert finished.returncode != 0
-    (line,) = finished.stderr.splitlines()
+    (line,) = without_banners(finished.stderr).splitlines()
     assert f"needs 3 ranks (two servers and a dealer), but has {ranks}" in line
 
 
@@ -175,7 +181,7 @@ def test_a_wrong_number_of_ranks_gets_one_message(mpirun, ranks):
     [
         (
             {"OMPI_COMM_WORLD_SIZE": "3", "OMPI_COMM_WORLD_RANK": "0"},
-            "does not belong to the MPICH",
+            "this mpirun does not belong to the",
         ),
         ({"MPI4PY_LIBMPI": "/nowhere/libmpi.so"}, "no MPI library could be loaded"),
     ],
