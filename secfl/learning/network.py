@@ -91,6 +91,7 @@ class Network:
     def load(self, start: Start) -> None:
         """Take these weights, or fresh ones from this seed."""
         self._fill(self.module, start)
+        _use_full_precision()  # after the factory, which may have chosen otherwise
         for name in self._statistics:
             if name in self._fixed:
                 self.module.get_buffer(name).copy_(self._fixed[name])
@@ -143,6 +144,14 @@ def forward(module: nn.Module, head: nn.Module, inputs: Tensor, labels: Tensor) 
     with head.register_forward_pre_hook(lambda _, arguments: entered.append(arguments[0])):
         logits = module(inputs)
     return Batch(inputs, entered[-1].flatten(1), logits, labels)
+
+
+def _use_full_precision() -> None:
+    """A GPU may round to 10 bits, or not, by the size of the batch. One record more in a sample
+    would then move every other's gradient, and their sum by more than the clip."""
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:

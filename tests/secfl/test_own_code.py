@@ -54,6 +54,11 @@ def in_bfloat16(shape, classes):
     return Awkward(shape, classes).bfloat16()
 
 
+def in_low_precision(shape, classes):
+    torch.set_float32_matmul_precision("medium")
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, classes))
+
+
 def with_softmax(shape, classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(64, classes), nn.Softmax(1))
 
@@ -133,6 +138,12 @@ def test_types_are_kept_and_only_what_trains_travels(here, factory, dtype, unit)
     saved = load(learner.network.export(learner.weights()))
     assert {values.dtype for values in saved.values()} == {dtype}
     torch.testing.assert_close(saved, learner.network.module.state_dict(), rtol=0.01, atol=1e-6)
+
+
+def test_a_factory_cannot_lower_the_precision_that_the_sensitivity_rests_on(here):
+    learner_of("in_low_precision").load(1)
+    assert torch.get_float32_matmul_precision() == "highest"
+    assert not torch.backends.cudnn.allow_tf32
 
 
 def test_the_python_call_trains_an_own_model_that_plain_torch_loads(here):
