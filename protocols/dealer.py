@@ -8,6 +8,7 @@ its shares of the derived values: the corrections.
 import functools
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -111,7 +112,7 @@ class DealtSource:
         self._server, self._dealer, self._word, self._meter = server, dealer, word, meter
         self.generator = Generator(bytes(dealer.receive()))
         self._streams = 0
-        self._pool: dict[Correlation, _Stock] = {}
+        self._pool = defaultdict[Correlation, _Stock](_Stock)
         self._ordered: list[tuple[Correlation, _Batches]] = []
         meter.dealt(2 * SEED_BYTES)
 
@@ -122,7 +123,7 @@ class DealtSource:
     def deal(self, kind: Correlation, size: int, block: int) -> _Batches:
         self._meter.dealt(size * correction_bytes(kind))
         self._take_in()
-        stock = self._pool.get(kind) or _Stock()
+        stock = self._pool[kind]
         if size > max(block // 8, min(block, stock.size - stock.used)):
             yield from self._fetch(kind, size, block)
         elif size:
@@ -130,7 +131,7 @@ class DealtSource:
 
     def order_ahead(self, wanted: Mapping[Correlation, int]) -> None:
         for kind, size in wanted.items():
-            stock = self._pool.get(kind) or _Stock()
+            stock = self._pool[kind]
             if stock.used + size > stock.size:
                 self._order(kind, size)
 
@@ -178,7 +179,7 @@ class DealtSource:
 
     def _from_pool(self, kind: Correlation, size: int, block: int) -> list[Ring]:
         """Small operations rarely wait for the dealer: each batch is four times the last."""
-        stock = self._pool.get(kind) or _Stock()
+        stock = self._pool[kind]
         if stock.used + size > stock.size:
             self._order(kind, min(max(size, 4 * stock.size), block))
             self._take_in()

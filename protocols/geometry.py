@@ -21,7 +21,7 @@ def norm(party: Party, x: Value, axis: Axis = None, keepdims: bool = False) -> V
     return length._replace(error=length.error + math.sqrt(count_along(x, axis)) * x.error)
 
 
-def normalise(party: Party, x: Operand, axis: Axis, min_norm: float) -> Value:
+def normalize(party: Party, x: Operand, axis: Axis, min_norm: float) -> Value:
     """x / max(‖x‖, min_norm). Its `error` bounds the length of each vector's whole error."""
     if not 1e-20 < min_norm < 1e20:
         raise RangeError(f"min_norm must be positive, and from 1e-20 to 1e20, not {min_norm}")
@@ -46,7 +46,7 @@ def normalise(party: Party, x: Operand, axis: Axis, min_norm: float) -> Value:
 
 
 def cosine_similarity(party: Party, x: Operand, y: Operand, axis: Axis, min_norm: float) -> Value:
-    x, y = normalise(party, x, axis, min_norm), normalise(party, y, axis, min_norm)
+    x, y = normalize(party, x, axis, min_norm), normalize(party, y, axis, min_norm)
     # The sum may wrap on the way, but not in the end: both vectors have length 1 at most.
     most = (1 + min(x.error, 1)) * (1 + min(y.error, 1))
     products = beaver.multiply(party, x.share, y.share).sum(axis, party.word)

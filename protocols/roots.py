@@ -56,7 +56,7 @@ def power(party: Party, x: Value, exponent: float, scale: int | None = None) -> 
 
     flat, out = x.share.ravel(), np.empty(x.share.size, party.word)
     for span in spans(flat.size, party.block):
-        u, factor = _normalise(party, x.holding(flat[span]), digits, factors, working)
+        u, factor = _normalize(party, x.holding(flat[span]), digits, factors, working)
         y = _inverse_sqrt(party, u)
         if exponent != INVERSE_SQRT:
             y = multiply(party, y, u if exponent == SQRT else y)
@@ -122,7 +122,7 @@ def _balanced_quotient(party: Party, x: Value, y: Value, scale: int, bits: int) 
         x, y = negate(party, x), negate(party, y)
     (y, digits), shape = _in_base_4(party, y), y.share.shape
     factors = [2 ** (digits[-1] - j) for j in digits]
-    u, factor = _normalise(party, y.holding(y.share.ravel()), digits, factors, _room(party) // 2)
+    u, factor = _normalize(party, y.holding(y.share.ravel()), digits, factors, _room(party) // 2)
     # The least j is public. The rest of 4^-j goes in two halves, for each of which there is room.
     half = Value(factor.reshape(shape), 1, factors[0], len(digits) - 1, 0.0)
     small = rescale(party, x.doubled(y.scale - 2 * digits[0]), scale)
@@ -146,7 +146,7 @@ def _room(party: Party) -> int:
     return party.bits - 1 - HEADROOM - _INTEGER_BITS
 
 
-def _normalise(
+def _normalize(
     party: Party, x: Value, digits: range, factors: Sequence[int], working: int
 ) -> tuple[Value, Ring]:
     """u, and shares of the factor listed for x's number of digits. Zero is treated as 1/4."""

@@ -179,7 +179,7 @@ class Shared:
         """x / max(‖x‖, min_norm): unit vectors, and zero for a zero vector."""
         return apply(
             "normalize",
-            geometry.normalise,
+            geometry.normalize,
             self,
             rehearse=True,
             axis=axes_of(axis, self.ndim),

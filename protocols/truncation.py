@@ -37,25 +37,26 @@ def truncate(party: Party, x: Ring, shift: int, overwrite: bool = False) -> Ring
     """
     word, top, first = party.word, party.bits - 1, party.index == 0
     offset, everything = 1 << (top - 1), (1 << 8 * word.itemsize) - 1
-    before = (offset - 1, 1) if first else (0, everything)  # the offset, and the dither's sign
+    before = offset - 1 if first else 0
     after = (1 - (offset >> shift)) & everything if first else 0
-    constants = np.array([*before, after, (2 << top) - 1, top, shift, top - shift], word)
+    sign = 1 if first else everything  # one server adds the dither, and the other subtracts it
+    half_wrap = word.type(top - shift)
+    constants = np.array([before, sign, after, (2 << top) - 1, top, shift, half_wrap], word)
     out = np.array(x, order="C", copy=None if overwrite else True)
     flat = out.ravel()
-    kind = RandomBit(word_for(shift + 1).itemsize)
-    for span, random_bit in party.source.deal(kind, x.size, BITS_A_BLOCK * party.block):
+    for span, random_bit in party.source.deal(_wrap_bit(shift), x.size, BITS_A_BLOCK * party.block):
         tops = np.empty(span.stop - span.start, np.uint8)
         dither = party.common.words(tops.shape, word_for(shift))
         _shift(flat[span], tops, dither, constants)
-        _unwrap(flat[span], bits_to_ring(party, tops, *random_bit), constants[-1])
+        _unwrap(flat[span], bits_to_ring(party, tops, *random_bit), half_wrap)
     return out
 
 
 @fused
 def _shift(out: Ring, out_tops: Ring, dither: Ring, constants: Ring) -> None:
-    offset, sign, after, ring_mask, top, shift, half_wrap = constants
+    before, sign, after, ring_mask, top, shift, half_wrap = constants
     for i in each(len(out)):
-        z = (out[i] + offset + sign * dither[i]) & ring_mask
+        z = (out[i] + before + sign * dither[i]) & ring_mask
         out_tops[i] = z >> top
         out[i] = (z >> shift) - ((z >> top) << half_wrap) + after
 
@@ -68,9 +69,13 @@ def _unwrap(out: Ring, tops_differ: Ring, half_wrap: np.unsignedinteger) -> None
 
 def truncate_needs(size: int, shift: int) -> Counter[Correlation]:
     """What it takes from the dealer."""
-    return Counter({RandomBit(word_for(shift + 1).itemsize): size})
+    return Counter({_wrap_bit(shift): size})
 
 
 def truncate_cost(party: Party, size: int, shift: int) -> Cost:
+    return bits_to_ring_cost(party, size, _wrap_bit(shift).word_bytes)
+
+
+def _wrap_bit(shift: int) -> RandomBit:
     """p ^ q is multiplied by 2^(l-shift-1), so its shares need only shift + 1 bits."""
-    return bits_to_ring_cost(party, size, word_for(shift + 1).itemsize)
+    return RandomBit(word_for(shift + 1).itemsize)
