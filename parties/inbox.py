@@ -87,15 +87,15 @@ class Inbox:
                 if not envelope or not unwanted(host, envelope) or self.take(host) is None:
                     return
 
-    def await_goodbyes(self) -> bool:
-        """Whether every host finished. Where there were deadlines, they get one more to do so."""
+    def await_goodbyes(self) -> set[int]:
+        """The hosts that do not finish. Where there were deadlines, they get one more to do so."""
         watch = self.watch
         if not self.deadlines and not watch.network.outlives_clients:
             for host, link in self.links.items():
                 if host in self._heads:
                     raise ProtocolError(f"{link.peer} sent a message that was never read")
                 link.await_goodbye()
-            return True
+            return set()
 
         longest = max(self.deadlines - {math.inf}, default=watch.timeout)
         grace = {host: _GRACE if self.owed.get(host) else longest for host in self.links}
@@ -110,7 +110,7 @@ class Inbox:
             return all(time.monotonic() - start > max(grace[host], _GRACE) for host in busy)
 
         watch.network.wait(is_over, watch.timeout)
-        return not busy and not any(link.failure for link in self.links.values())
+        return busy | {host for host, link in self.links.items() if link.failure}
 
     def _open(self, host: int, frame: Bytes) -> Envelope:
         sender = self.links[host].peer

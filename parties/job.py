@@ -1,5 +1,6 @@
 """Running a job: each rank opens its links, plays its role, and ends the job if it fails."""
 
+import json
 import sys
 import sysconfig
 import time
@@ -36,7 +37,6 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _LAST_WORDS = 1.0  # seconds for a report of failure to get out
-_STRAGGLERS = b"stragglers"
 _LIBRARIES = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, ["stdlib", "purelib"]))
 
 
@@ -109,8 +109,7 @@ def run_federation(
                 )
                 result = server(Server(mpc, inbox))
                 mpc.close()
-                place.has_stragglers = _dismiss_clients(watch, inbox)
-                place.refused = [host for host, link in inbox.links.items() if link.failure]
+                place.stragglers = _dismiss_clients(watch, inbox)
             elif rank == DEALER:
                 Dealer().serve(links[0], links[1])
             else:
@@ -119,13 +118,12 @@ def run_federation(
     return result
 
 
-def _dismiss_clients(watch: Watch, inbox: Inbox) -> bool:
-    """Whether either server gave up on a rank of clients."""
+def _dismiss_clients(watch: Watch, inbox: Inbox) -> set[int]:
+    """The ranks of clients that either server gave up on."""
     watch.say_goodbye(list(inbox.links))
-    verdict = b"none" if inbox.await_goodbyes() else _STRAGGLERS
-    other = watch.links[1 - watch.rank]
-    other.send(memoryview(verdict))
-    return _STRAGGLERS in (verdict, bytes(other.receive()))
+    stragglers, other = inbox.await_goodbyes(), watch.links[1 - watch.rank]
+    other.send(memoryview(json.dumps(sorted(stragglers)).encode()))
+    return stragglers.union(json.loads(bytes(other.receive())))
 
 
 @dataclass
@@ -134,8 +132,7 @@ class _Place:
     roster: Roster
     network: Network
     terms: bytes
-    has_stragglers: bool = False
-    refused: Collection[int] = ()
+    stragglers: Collection[int] = ()
 
 
 @contextmanager
@@ -158,7 +155,7 @@ def _over_mpi(comm: Any, clients: int, timeout: float, agreement: str) -> Iterat
     try:
         network = MpiNetwork(comm, roster, timeout)
         yield (place := _Place(comm.rank, roster, network, write_terms(roster, agreement)))
-        settle(network, place.has_stragglers, place.refused, timeout)
+        settle(network, place.stragglers, timeout)
     except KeyboardInterrupt:
         abort("", 130)
     except BaseException as error:

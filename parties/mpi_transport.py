@@ -68,7 +68,7 @@ class MpiNetwork:
             raise PeerError(f"not every rank joined within {timeout:g} s")
         if comm.size == self.mpi.COMM_WORLD.size:  # all are in, and a kill would leave no time
             unlink_shared_memory()
-        # A rank of several clients goes on to the next, whose upload soon moves the last one's.
+        # A rank of several clients is faster if it goes straight on to the next.
         lingers = self.rank >= FIRST_HOST and len(roster.range_of(self.rank)) == 1
         for peer in roster.peers_of(self.rank):
             self.wires[peer] = MpiWire(self, peer, roster.title(peer), lingers)

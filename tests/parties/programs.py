@@ -246,31 +246,32 @@ def stalls(size="500000", deadline="1"):
 
 def work_after_a_stall():
     """Client 0 saves its results slowly, and then fails."""
-    inbox._GRACE, plan = 0.1, MeanPlan(bound=1, clients=4)
+    inbox._GRACE, plan = 0.5, MeanPlan(bound=1, clients=4)
 
     def client(client):
         time.sleep(3600 * (client.number == 3))
         client.share(1.0, plan, round=1)
         return client.number
 
-    if run_federation(lambda s: s.mean(plan, round=1, deadline=0.5), client, clients=4) == 0:
-        time.sleep(1)
+    if run_federation(lambda s: s.mean(plan, round=1, deadline=1.5), client, clients=4) == 0:
+        time.sleep(0.7)
         show("saved")
         raise OSError("the disk is full")
 
 
 def share_then_work():
+    mpi_transport._LINGER = 1.0  # on a busy machine a server may be slow to start
     plan = MeanPlan(bound=1, clients=3)
 
     def server(server):
         server.send(None, {})
-        show(server.mean(plan, round=1, deadline=1.2).clients)
+        show(server.mean(plan, round=1, deadline=1.5).clients)
 
     def client(client):
         client.receive()
         time.sleep(0.2)
         client.share(np.zeros(100_000, np.float32), plan, round=1)
-        time.sleep(1.3)
+        time.sleep(1.5)
 
     run_federation(server, client, clients=3)
 

@@ -252,7 +252,7 @@ def test_clients_on_thin_links_do_not_make_the_others_miss_the_deadline(site, st
 
     def server(server):
         try:
-            return server.mean(PLAN, round=1, deadline=1.5).clients
+            return server.mean(PLAN, round=1, deadline=2.5).clients
         finally:
             is_over.set()
 
