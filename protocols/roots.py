@@ -106,28 +106,43 @@ def divide(party: Party, x: Operand, y: Operand) -> Value:
     fine = max(scale, min(room, wanted))
     reach = x.reach * math.ceil(peak * 2**fine)
     party.codec.check_room(-reach, reach, x.scale + fine, "this quotient", HEADROOM)
-    # Short of those bits, a large y's reciprocal has few digits. Then x is scaled down with y.
-    span = max(abs(y.low), abs(y.high)) * y.unit * peak
-    spare = room - (scale - x.scale)
-    bits = min(spare - 1, _room(party) // 2)
-    gains = wanted > fine + _GUARD_BITS and span / peak > 2.0 ** (fine - bits + 2)
-    if gains and bits >= _FEWEST_BITS and span <= 4.0**spare:
+    bits = _balanced_bits(party, y, room + x.scale - scale, fine)
+    if bits and wanted > fine + _GUARD_BITS:
         return _balanced_quotient(party, x, y, scale, bits)
     return multiply(party, x, power(party, y, RECIPROCAL, fine), scale)
 
 
+def _balanced_bits(party: Party, y: Value, room: int, fine: int) -> int:
+    """The fraction bits of 1 / u in `_balanced_quotient`, or 0 where that is no better.
+
+    A factor of the largest quotient has `room` bits, and 1 / y itself would have `fine`.
+    """
+    least, most = sorted(abs(end) * y.unit for end in (y.low, y.high))
+    bits = min(room - 1, _room(party) // 2)
+    fits = bits >= _FEWEST_BITS and math.sqrt(most / least) <= 2.0**room
+    # Relative to the quotient, 1 / y errs by up to most / 2^fine, and 1 / u by 4 / 2^bits.
+    return bits if fits and most / 2.0**fine > 4 / 2.0**bits else 0
+
+
 def _balanced_quotient(party: Party, x: Value, y: Value, scale: int, bits: int) -> Value:
-    """(x / 4^j) / u, where y = 4^j * u as in steps 1 and 2, and 1 / u has so many `bits`."""
+    """(x / 4^j) / u, where y = 4^j * u as in steps 1 and 2. A large y's reciprocal has few digits.
+
+    It takes two more products. It errs by 13 units, and by about 2^-bits of the result.
+    """
     if y.high < 0:
         x, y = negate(party, x), negate(party, y)
     (y, digits), shape = _in_base_4(party, y), y.share.shape
-    factors = [2 ** (digits[-1] - j) for j in digits]
-    u, factor = _normalize(party, y.holding(y.share.ravel()), digits, factors, _room(party) // 2)
+    factors, working = [2 ** (digits[-1] - j) for j in digits], _room(party) // 2
+    flat, (u, factor) = y.share.ravel(), np.empty((2, y.share.size), party.word)
+    for span in spans(flat.size, party.block):
+        part, factor[span] = _normalize(party, y.holding(flat[span]), digits, factors, working)
+        u[span] = part.share
     # The least j is public. The rest of 4^-j goes in two halves, for each of which there is room.
     half = Value(factor.reshape(shape), 1, factors[0], len(digits) - 1, 0.0)
     small = rescale(party, x.doubled(y.scale - 2 * digits[0]), scale)
     small = multiply(party, multiply(party, small, half, scale), half, scale)
-    inverse = power(party, u.holding(u.share.reshape(shape)), RECIPROCAL, bits)
+    mantissa = Value(u.reshape(shape), 1 << working - 2, 1 << working, working, 2.0**-working)
+    inverse = power(party, mantissa, RECIPROCAL, bits)
     result = multiply(party, small, inverse, scale)
     ends = [a * x.unit / (b * y.unit) for a in (x.low, x.high) for b in (y.low, y.high)]
     error = result.error + x.reach * x.unit * _sensitivity(y, RECIPROCAL)
