@@ -88,7 +88,7 @@ def read_labelled(path: Path, data: Data) -> tuple[Records, Schema]:
         fill=fill,
     )
     if not schema.shape[0]:
-        raise DataError(f"{path} has no column to learn from.")
+        raise DataError(f"{path} has no column to learn from. An id counts only in data.columns.")
     if len(codes) * schema.shape[0] > 4 * MAX_VALUES:
         raise DataError(f"{path}: its categories make more than {4 * MAX_VALUES:,} inputs in all.")
     return Records(_joined(numbers, words, schema), codes), schema

@@ -83,25 +83,22 @@ class Table:
     @cached_property
     def sample(self) -> list[list[str]]:
         """The first records."""
-        filled = (cells for cells in self._first_rows() if not self.is_comment(cells))
+        rows = split(self.path, self.head[self.start :], self.delimiter, self.start)
+        filled = (cells for _, cells in rows if self.is_record(cells))
         return list(itertools.islice(filled, max(20, _SAMPLE // len(self.names))))
 
     @cached_property
-    def is_numbered(self) -> bool:
-        """Whether `# ` starts all the first rows, and so belongs to their values."""
-        rows = (cells for cells in self._first_rows() if not self._is_remark(cells))
-        marks = (cells[0].startswith(_COMMENT) for cells in rows)
-        return next(marks, False) and all(marks)
+    def is_marked(self) -> bool:
+        """Whether the first record starts as a comment does. All the others must do as it does."""
+        return any(cells[0].startswith(_COMMENT) for cells in self.sample[:1])
 
-    def is_comment(self, cells: list[str]) -> bool:
-        return self._is_remark(cells) or (cells[0].startswith(_COMMENT) and not self.is_numbered)
-
-    def _is_remark(self, cells: list[str]) -> bool:
-        return cells[0].startswith(_COMMENT) and len(trimmed(cells)) < len(self.names) / 2 + 1
-
-    def _first_rows(self) -> Iterator[list[str]]:
-        rows = split(self.path, self.head[self.start :], self.delimiter, self.start)
-        return (cells for _, cells in rows if trimmed(cells))
+    def is_record(self, row: list[str]) -> bool:
+        """Not a blank row, a comment, or the header again, as in files that were joined."""
+        cells, names = trimmed(row), self.names
+        if not cells or (cells[0].startswith(_COMMENT) and len(cells) < len(names) / 2 + 1):
+            return False
+        repeats = cells[-1].strip() == names[-1] and not names[-1].isdigit()
+        return not (repeats and [cell.strip("\ufeff ") for cell in cells] == names)
 
     def place(self, line: int, column: int) -> str:
         name = self.names[column]
@@ -192,7 +189,7 @@ class _Parser:
             return None
         if '"' in text and (' "' in text or any(line.count('"') % 2 for line in lines)):
             return None
-        if f"\n{_COMMENT}" in f"\n{text}" or self.table.is_numbered:
+        if _COMMENT in text or self.table.is_marked:
             return None
         if _EMPTY in text or any(self._blank.fullmatch(line) for line in lines):
             return None
@@ -234,7 +231,7 @@ class _Parser:
         for last, cells in split(table.path, itertools.chain(block, rest), table.delimiter, done):
             if last > done + 1:
                 self._check_quotes(done + 1, cells)
-            if self._is_record(cells):
+            if table.is_record(cells):
                 records.append(self._record(done + 1, cells))
                 places.append(done + 1)
             if (done := last) >= end:
@@ -242,21 +239,12 @@ class _Parser:
         values = np.array(records, np.float64).reshape(-1, len(self.wanted))
         return values, np.array(places, np.intp), done
 
-    def _is_record(self, row: list[str]) -> bool:
-        """Not a blank row, a comment, or the header again, as in files that were joined."""
-        cells = trimmed(row)
-        if not cells or self.table.is_comment(cells):
-            return False
-        names = self.table.names
-        repeats = cells[-1].strip() == names[-1] and not names[-1].isdigit()
-        return not (repeats and [cell.strip("\ufeff ") for cell in cells] == names)
-
     def _record(self, line: int, cells: list[str]) -> list[float]:
         table = self.table
-        if table.is_numbered and not cells[0].startswith(_COMMENT):
+        if cells[0].startswith(_COMMENT) != table.is_marked:
             raise DataError(
-                f"{table.path}, row {line}: hundreds of rows above start with #, and this one does"
-                " not. If they are comments, remove them."
+                f"{table.path}, row {line}: of this record and the first, only one starts with #."
+                " Remove rows that are commented out, or else the # from the values."
             )
         # In a short row there is no telling which cell was left out.
         if not len(trimmed(cells)) <= self.width <= len(cells):

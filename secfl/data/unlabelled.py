@@ -18,6 +18,9 @@ from secfl.errors import DataError
 
 _FAR = 30
 """Spreads from the centre, beyond what noise in measuring them could explain."""
+_BYTE_SIZED = 10
+"""A centre and a spread above this are of raw pixels, and not of values from 0 to 1."""
+_SAMPLE = 256
 
 
 def read_values(source: Path | str, schema: Schema, decimal: str | None = None) -> NDArray[Any]:
@@ -73,15 +76,17 @@ def _as_rows(values: NDArray[Any], source: object, shape: tuple[int, ...]) -> ND
 
 def _check_scale(rows: NDArray[Any], source: object, schema: Schema) -> None:
     """Bytes for a model that was trained on scaled images, or the other way round."""
-    if schema.spreads:
-        [centre], [spread], mean = schema.centres, schema.spreads, np.nanmean(rows)
-        is_far = abs(mean - centre) > _FAR * spread
-        if is_far or (0 < np.nanmax(rows) <= 1 and min(centre, spread) > 10):
+    first = rows[:_SAMPLE]
+    if schema.spreads and (values := first[np.abs(first) > 0]).size:
+        [centre], [spread] = schema.centres, schema.spreads
+        typical = np.median(values)  # robust, as the centre is, and not that of a black background
+        is_shrunk = 0 < values.max() <= 1 and min(centre, spread) > _BYTE_SIZED
+        if is_shrunk or abs(typical - centre) > _FAR * spread:
             raise DataError(
-                f"The values in {source} average {mean:.3g}, but the model was trained on"
+                f"The values in {source} are around {typical:.3g}, but the model was trained on"
                 f" {centre:.3g} ± {spread:.3g}. Scale them as its training records were."
             )
-    elif rows.dtype == np.uint8:
+    if not schema.spreads and rows.dtype == np.uint8:
         raise DataError(
             f"{source} holds bytes, but the model was trained on other numbers. Transform the"
             " images as its training records were, and save them as float32."

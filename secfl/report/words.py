@@ -10,6 +10,10 @@ from secfl.outcome import Gain, Node
 from secfl.tasks import Members
 
 _MAX_LISTED, _MAX_COLUMNS = 24, 12
+_NEAR_CHANCE = 0.15
+"""Of the way from guessing to no mistakes."""
+_UNEVEN = 0.1
+"""By how much the balanced accuracy may be lower without a note."""
 
 _STEPS = {
     "start": "Starting",
@@ -85,14 +89,14 @@ def inputs(schema: Schema) -> Iterator[tuple[str, str]]:
 def doubts(summary: Summary) -> Iterator[str]:
     """Why a run's accuracy may be worth less than it seems."""
     schema, accuracy, balanced = summary.inputs, summary.accuracy, summary.balanced_accuracy
-    if accuracy < (chance := 1 / max(schema.classes, 1)) + 0.15 * (1 - chance):
+    if accuracy < (chance := 1 / max(schema.classes, 1)) + _NEAR_CHANCE * (1 - chance):
         advice = ""
         if summary.privacy and summary.privacy.unit == "client":
             advice = " Privacy for whole clients takes hundreds of them."
         elif schema.scales and not schema.spreads:
             advice = ' The inputs are not scaled: try data.scaling = "measured".'
         yield f"The accuracy is near that of guessing, {chance:.0%}.{advice}"
-    elif balanced < accuracy - 0.1:
+    elif balanced < accuracy - _UNEVEN:
         yield f"Rare classes fare worse: with all weighted alike, the accuracy is {balanced:.1%}."
 
 

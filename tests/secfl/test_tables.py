@@ -68,7 +68,6 @@ FORMS = {
     "pandas": text(["", *HEADER], [[n, *row] for n, row in enumerate(ROWS)]),
     "ids": text(["ID", *HEADER], [[f"# {n}", *row] for n, row in enumerate(ROWS)]),
     "named-ids": text(["bird_id", "RingId", *HEADER], [[n, n, *row] for n, row in enumerate(ROWS)]),
-    "commented-out": text(rows=[["# 1", 2, "Dream", "Adelie"], *ROWS, ["# a", "b", "c", "d"]]),
     "numpy": "# " + text(number="{:.18e}"),
     "joined": text(rows=ROWS[:2]) + "\ufeff" + text(rows=ROWS[2:]),
     "old-mac": text(end="\r").rstrip(),
@@ -331,7 +330,9 @@ def test_a_name_that_starts_like_a_comment_is_found_in_any_place(saved):
     assert read_values(turned, schema).tolist() == VALUES
 
 
-def test_rows_that_may_all_be_commented_out_are_not_guessed_at(saved):
-    rows = [["# 1", *ROWS[0]]] * 1100 + [[2, *ROWS[1]]]
-    with pytest.raises(DataError, match=r"row 1102: .* If they are comments"):
-        load_source(settled(saved(text(["id", *HEADER], rows))))
+@pytest.mark.parametrize("word", ["{}", '"{}"'])
+@pytest.mark.parametrize("ids", [["# 1", "# 2", "3"], ["1", "2", "# 3"]])
+def test_a_record_that_may_be_commented_out_is_not_guessed_at(saved, ids, word):
+    rows = [[number, *row] for number, row in zip(ids, ROWS, strict=False)]
+    with pytest.raises(DataError, match=r"row 4: .* Remove rows that are commented out"):
+        load_source(settled(saved(text(["id", *HEADER], rows, word=word))))
