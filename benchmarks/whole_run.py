@@ -160,12 +160,14 @@ def one_round(scratch: Path) -> None:
         settings = (*FASHION, NONE, "data.clients=10", "training.epochs=1", f"model.name={model}")
         settings += ("training.learning_rate=0.05", f"data.records={records}", f"rounds={rounds}")
         times: dict[str, list[float]] = {"secure": [], "plain": []}
-        for kind in [*times, *reversed(times)]:  # in turns, so that a busy spell hits both
+        for kind in [*times, *reversed(times)] * 4:  # in turns, so that a busy spell hits both
             result = train(scratch, *settings, f"aggregation={kind}", SHARED)[0]
-            times[kind] += np.diff([line.seconds for line in result.rounds()]).tolist()
+            times[kind].append(float(np.median(np.diff([r.seconds for r in result.rounds()]))))
         secure, plain = map(median, times.values())
+        ratios = np.divide(*times.values())
+        ratio = f"{median(ratios):.3f} ({ratios.min():.2f} to {ratios.max():.2f})"
         loop = median(hand_written(model, settings, 3))
-        cells = f"{secure:.3f} | {plain:.3f} | {secure / plain:.3f} | {loop:.3f}"
+        cells = f"{secure:.3f} | {plain:.3f} | {ratio} | {loop:.3f}"
         print(f"| `{model}` | {records:,} | {cells} |", flush=True)
 
 
