@@ -1,12 +1,12 @@
 """Federated averaging in an application's own torch loop. No server sees a client's model.
 
-mpirun -n 7 python examples/torch_loop.py
+mpirun -n 6 python examples/torch_loop.py
 """
 
 from secfl.parties import Client, Server, run_federation
 from secfl.protocols import MeanPlan
 
-CLIENTS, ROUNDS = 4, 10
+CLIENTS, ROUNDS = 3, 10
 PLAN = MeanPlan(bound=100, clients=CLIENTS, max_weight=500)
 
 

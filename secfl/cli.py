@@ -1,5 +1,6 @@
 """The `secfl` command."""
 
+import gc
 import os
 import sys
 
@@ -45,3 +46,5 @@ def main() -> None:
 
             leave_unless_first(local_rank())
         sys.exit(f"secfl: {printable(str(error))}")
+    finally:
+        gc.freeze()  # searching for garbage at exit would take a tenth of a second

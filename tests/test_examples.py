@@ -37,9 +37,9 @@ def test_linear_regression_finds_the_least_squares_solution(capsys):
 
 
 def test_the_torch_loop_learns(mpirun):
-    job = mpirun(7, EXAMPLES / "torch_loop.py")
+    job = mpirun(6, EXAMPLES / "torch_loop.py")
     accuracies = numbers(job.stdout)[1::2]
-    assert len(accuracies) == 4, job.stderr
+    assert len(accuracies) == 3, job.stderr
     assert np.mean(accuracies) > 0.85
 
 

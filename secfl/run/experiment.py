@@ -1,10 +1,9 @@
-"""One party's part in an experiment. The launcher starts `python -m secfl.run.experiment DIR`."""
+"""One party's part in an experiment."""
 
 from __future__ import annotations
 
 import importlib
 import secrets
-import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -69,6 +68,11 @@ def run_rank(
         timeout=config.timeout,
         agreement=agreement(config),
     )
+
+
+def join(started: Path) -> None:
+    """`run_rank`, in a folder that the launcher has made."""
+    run_rank(load_config(RunFolder(started).config), started, resume=True)
 
 
 def _serve(
@@ -140,8 +144,3 @@ def open_folder(learner: Learner, *, name: str, run: str, begun: list[int]) -> N
     learner.folder.open(learner, name, run, learner.number in begun)
     if learner.config.privacy.is_on:  # it may load Opacus: better outside any deadline
         learner.guard.ledger.accountant("training")
-
-
-if __name__ == "__main__":
-    started = Path(sys.argv[1])
-    run_rank(load_config(RunFolder(started).config), started, resume=True)

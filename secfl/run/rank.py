@@ -4,9 +4,11 @@ MPICH waits for ever for a rank that exits before that, but ends the job if one 
 """
 
 import os
-import runpy
 import signal
 import sys
+from pathlib import Path
+
+from secfl.run.start_up import loading_for_good
 
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
 CALLERS_PATH = "SECFL_PATH"
@@ -21,7 +23,10 @@ if __name__ == "__main__":
 
         load_mpi()
         signal.alarm(0)
-        runpy.run_module("secfl.run.experiment", run_name="__main__", alter_sys=True)
+        with loading_for_good():
+            from secfl.run.experiment import join
+
+        join(Path(sys.argv[1]))
     except Exception as error:
         print(f"secfl: A rank could not start: {error!r}\n{'-' * 20}", file=sys.stderr, flush=True)
         os.kill(os.getpid(), signal.SIGKILL)

@@ -1,5 +1,6 @@
 """The jobs that the tests start under mpiexec. Usage: programs.py NAME [ARGUMENT...]"""
 
+import gc
 import json
 import logging
 import math
@@ -313,4 +314,5 @@ def processor_share_while_waiting():
 
 
 if __name__ == "__main__":
+    gc.freeze()  # a quicker exit
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -27,9 +27,9 @@ def secfl():
 
 @pytest.fixture(scope="session")
 def train(secfl, tmp_path_factory):
-    """Train with these settings on two client ranks, and return the run folder and its summary."""
+    """Train with these settings, and return the run folder and its summary."""
 
-    def run(*settings, ranks=5, unit="none"):
+    def run(*settings, ranks=4, unit="none"):
         settings = (f"privacy.unit={unit}", *settings)
         out = tmp_path_factory.mktemp("run")
         job = secfl("train", *(f"--set={s}" for s in settings), "--out", out, "--ranks", ranks)

@@ -66,7 +66,7 @@ def test_a_seed_gives_one_model_and_it_is_close_to_the_cpus(train):
     ],
 )
 def test_each_method_trains_and_passes_its_audit(train, secfl, unit, settings, accuracy):
-    folder, summary = train("device=cuda", *settings, unit=unit)
+    folder, summary = train("device=cuda", *settings, unit=unit, ranks=5)
     assert summary["accuracy"] > accuracy
     assert np.isfinite(models_of(folder)).all()
     audit = secfl("audit", folder)

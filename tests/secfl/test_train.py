@@ -76,12 +76,12 @@ def test_metrics_hold_every_round(default_run):
 
 
 def test_the_recursion_finds_four_groups_of_three(train):
-    _, summary = train("data.clients=12", "data.groups=4", "data.partition=rotation")
+    _, summary = train("data.clients=12", "data.groups=4", "data.partition=rotation", ranks=5)
     assert summary["clusters"] == [[group, group + 4, group + 8] for group in range(4)]
 
 
 def test_iid_clients_stay_in_one_cluster(train):
-    _, summary = train("data.partition=iid", "rounds=20", "clustered.probe_rounds=12")
+    _, summary = train("data.partition=iid", "rounds=20", "clustered.probe_rounds=12", ranks=5)
     assert summary["clusters"] == [list(range(8))]
 
 
