@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import socket
@@ -7,6 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+
+def pytest_collection_finish():
+    """Or every full collection of garbage would search torch's objects."""
+    gc.freeze()
 
 
 @pytest.fixture

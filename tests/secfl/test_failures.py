@@ -21,7 +21,10 @@ FAULT = """
 import os
 
 if int(os.environ.get("PMI_RANK", 0)) >= 3:
-    from secfl.learning.learner import Learner
+    from secfl.run.start_up import loading_for_good
+
+    with loading_for_good():
+        from secfl.learning.learner import Learner
 
     fit = Learner.fit
 

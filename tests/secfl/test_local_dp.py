@@ -124,7 +124,10 @@ STRAGGLER = """
 import os, time
 
 if int(os.environ.get("PMI_RANK", 0)) >= 3:
-    from secfl.learning.learner import Learner
+    from secfl.run.start_up import loading_for_good
+
+    with loading_for_good():
+        from secfl.learning.learner import Learner
 
     def fit(self, *args):
         turns = self.notes["turns"] = self.notes.get("turns", 0) + 1

@@ -176,7 +176,10 @@ if __name__ == "__main__":
     fault = os.environ["FAULT"].split()
     if fault and int(os.environ["PMI_RANK"]) >= 3:
         from secfl.disk.run_folder import RunFolder
-        from secfl.learning.learner import Learner
+        from secfl.run.start_up import loading_for_good
+
+        with loading_for_good():
+            from secfl.learning.learner import Learner
 
         seen = Counter()
 
