@@ -46,7 +46,7 @@ def power(party: Party, x: Value, exponent: float, scale: int | None = None) -> 
     powers = {j: round(exponent * (2 * j - x.scale)) + scale for j in digits if j} or {0: 0}
     guard = min(_GUARD_BITS, -min(powers.values()))
     factors = [int(2 ** (powers[j] + guard)) if j else 0 for j in digits]
-    working = _room(party) // 2
+    working = _working_bits(party)
     final = min(working, _room(party) - max(factors).bit_length())
     if final < _FEWEST_BITS:
         raise RangeError(
@@ -118,7 +118,7 @@ def _balanced_bits(party: Party, y: Value, room: int, fine: int) -> int:
     A factor of the largest quotient has `room` bits, and 1 / y itself would have `fine`.
     """
     least, most = sorted(abs(end) * y.unit for end in (y.low, y.high))
-    bits = min(room - 1, _room(party) // 2)
+    bits = min(room - 1, _working_bits(party))
     fits = bits >= _FEWEST_BITS and math.sqrt(most / least) <= 2.0**room
     # Relative to the quotient, 1 / y errs by up to most / 2^fine, and 1 / u by 4 / 2^bits.
     return bits if fits and most / 2.0**fine > 4 / 2.0**bits else 0
@@ -132,7 +132,7 @@ def _balanced_quotient(party: Party, x: Value, y: Value, scale: int, bits: int) 
     if y.high < 0:
         x, y = negate(party, x), negate(party, y)
     (y, digits), shape = _in_base_4(party, y), y.share.shape
-    factors, working = [2 ** (digits[-1] - j) for j in digits], _room(party) // 2
+    factors, working = [2 ** (digits[-1] - j) for j in digits], _working_bits(party)
     flat, (u, factor) = y.share.ravel(), np.empty((2, y.share.size), party.word)
     for span in spans(flat.size, party.block):
         part, factor[span] = _normalize(party, y.holding(flat[span]), digits, factors, working)
@@ -159,6 +159,10 @@ def _in_base_4(party: Party, x: Value) -> tuple[Value, range]:
 def _room(party: Party) -> int:
     """Fraction bits for the two factors of a product in Newton's iteration."""
     return party.bits - 1 - HEADROOM - _INTEGER_BITS
+
+
+def _working_bits(party: Party) -> int:
+    return _room(party) // 2
 
 
 def _normalize(

@@ -40,8 +40,9 @@ def predict_file(
 def network_of(folder: RunFolder, summary: Summary, client: int) -> Network:
     from secfl.learning.architectures import load_network
 
-    path, model = folder.model(_cluster_of(folder, summary, client)), summary.model
-    if not path.exists() and len(_cluster_of(folder, summary, client)) == 1:
+    members = _cluster_of(folder, summary, client)
+    path, model = folder.model(members), summary.model
+    if not path.exists() and len(members) == 1:
         raise RunError(f"{path} is not here. A client's own model stays on its machine.")
     return load_network(path, model.of(client), model, summary.inputs)
 
